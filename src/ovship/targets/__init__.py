@@ -1,0 +1,1 @@
+"""The server releases, and the environments that stand in for them."""

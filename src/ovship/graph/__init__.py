@@ -1,0 +1,1 @@
+"""Model families as OpenVINO graphs, and the IR format."""

@@ -1,0 +1,1 @@
+"""Recipes, kernels, and the stream from a checkpoint into the weights file."""

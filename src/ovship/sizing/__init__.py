@@ -1,0 +1,1 @@
+"""Bytes for weights, KV cache and runtime, and what this machine has."""

@@ -1,0 +1,1 @@
+"""From a checkpoint to a finished model folder in a repository."""

@@ -1,0 +1,1 @@
+"""OVMS's `graph.pbtxt` and `config.json`, read and written."""

@@ -1,0 +1,1 @@
+"""Tokenizer files, their conversion, the chat template and the end tokens."""

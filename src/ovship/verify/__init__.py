@@ -1,0 +1,1 @@
+"""The checks, each giving a result that the report stores."""

@@ -1,0 +1,1 @@
+"""A folder as a KServe modelcar image, and back."""

@@ -1,0 +1,1 @@
+"""References, layers, the layout folder and the registry client. Knows nothing of models."""

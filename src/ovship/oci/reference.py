@@ -1,0 +1,61 @@
+"""Image references: `[oci://][host/]repository[:tag][@digest]`."""
+
+import re
+from dataclasses import dataclass
+
+from ovship.errors import InputError
+
+SCHEME = "oci://"
+DIGEST = r"sha256:[0-9a-f]{64}"
+_MAX_LENGTH = 512
+_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
+_HOST = r"(?:[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?|\[[0-9a-f:]+\])(?::(?P<port>\d{1,5}))?"
+_REST = rf"(?P<repository>{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?(?:@(?P<digest>{DIGEST}))?"
+_DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
+
+
+@dataclass(frozen=True)
+class Reference:
+    host: str | None
+    repository: str
+    tag: str | None
+    digest: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Reference":
+        bare = text.strip().removeprefix(SCHEME)
+        first, slash, rest = bare.partition("/")
+        host = first.lower() if slash and (first == "localhost" or "." in first or ":" in first) else None
+        match = re.fullmatch(_REST, rest if host else bare, re.ASCII) if len(bare) <= _MAX_LENGTH else None
+        address = re.fullmatch(_HOST, host or "localhost", re.ASCII)
+        if not match or not address or int(address["port"] or 0) > 65535:
+            raise InputError(
+                f"{text[:200]!r} is not an image reference",
+                hint="Write it as registry.example.com/team/model:tag, with the repository in lower case.",
+            )
+        tag = match["tag"] or (None if match["digest"] else "latest")
+        return cls(host, match["repository"], tag, match["digest"])
+
+    def __str__(self) -> str:
+        name = f"{self.host}/{self.repository}" if self.host else self.repository
+        return name + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
+
+    @property
+    def on_docker_hub(self) -> bool:
+        return self.host is None or self.host in _DOCKER_HUB
+
+    @property
+    def api_host(self) -> str:
+        return _DOCKER_HUB[-1] if self.on_docker_hub else str(self.host)
+
+    @property
+    def api_repository(self) -> str:
+        return f"library/{self.repository}" if self.on_docker_hub and "/" not in self.repository else self.repository
+
+
+def names_a_registry(text: str) -> bool:
+    """Whether text that is no path is meant as an image: it has a host, and a tag or digest."""
+    try:
+        return Reference.parse(text).host is not None and ":" in text.rpartition("/")[2]
+    except InputError:
+        return False

@@ -1,0 +1,3 @@
+from ovship.cli.main import main
+
+main()

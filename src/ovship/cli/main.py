@@ -1,0 +1,70 @@
+"""The `ovship` command: every expected failure ends here as one message and an exit status."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from ovship import __version__, progress
+from ovship.cli import build, doctor, dropin, export, images, run, serve, verify
+from ovship.cli.options import with_groups
+from ovship.cli.output import Output, TerminalReporter, say
+from ovship.errors import InputError, OvshipError
+
+_INTERRUPTED = 130
+_COMMANDS = (
+    build.build,
+    export.export,
+    verify.verify,
+    images.pack,
+    images.push,
+    images.pull,
+    serve.serve,
+    run.run,
+    doctor.doctor,
+)
+
+app = typer.Typer(
+    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for command in _COMMANDS:
+    app.command()(with_groups(command))
+
+
+class _Interrupted(OvshipError):
+    exit_status = _INTERRUPTED
+
+
+@app.callback(invoke_without_command=True)
+def _ovship(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+) -> None:
+    """From a Hugging Face checkpoint to a checked OpenVINO modelcar image, and a server for it."""
+    if version or context.invoked_subcommand is None:
+        say(f"ovship {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def _run(arguments: list[str]) -> OvshipError | None:
+    try:
+        with progress.reporting(TerminalReporter()):
+            status = app(dropin.translate(arguments), prog_name="ovship", standalone_mode=False)
+    except OvshipError as error:
+        return error
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        return InputError(error.format_message(), hint=f"See `{context.command_path if context else 'ovship'} --help`.")
+    except OSError as error:
+        return OvshipError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    return _Interrupted("interrupted") if status == _INTERRUPTED else None
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # A cancelled CI job gets the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if error := _run(arguments):
+        Output(as_json="--json" in arguments).result({}, error=error)

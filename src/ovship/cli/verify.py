@@ -1,0 +1,49 @@
+import shutil
+import sys
+import textwrap
+from typing import Annotated
+
+import typer
+
+from ovship import api
+from ovship.cli.output import Output
+from ovship.errors import OvshipError
+
+_INDENT = " " * 29
+
+
+def verify(
+    out: Output,
+    what: Annotated[str, typer.Argument(metavar="PATH|REF", help="A repository, a model's folder or an image.")],
+    store: api.StoreOptions,
+    target: Annotated[
+        str | None, typer.Option(help="The server release. Default: the export's own, else the installed one.")
+    ] = None,
+    timeout: Annotated[float, typer.Option(min=1, help="Seconds before the runtime counts as hung.")] = 180,
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="Run the tokenizer code in the folder.")
+    ] = False,
+) -> None:
+    """Check that an export, ours or anyone's, runs on a server release."""
+    verdict = api.verify(what, target, store=store, timeout=timeout, trust_remote_code=trust_remote_code)
+    document = {
+        "passed": not verdict.failures,
+        "models": [
+            {"name": model.name, "target": model.target, "checks": [check.model_dump() for check in model.checks]}
+            for model in verdict.models
+        ],
+    }
+    table = []
+    for model in verdict.models:
+        table.append(f"{model.name} on {model.target}")
+        table += [_row(f"  {check.name:<17} {check.status:<8} {check.detail}") for check in model.checks]
+    errors = (
+        OvshipError(f"the {check.name} check failed: {check.detail}", hint=check.hint) for check in verdict.failures
+    )
+    out.result(document, *table, error=next(errors, None))
+
+
+def _row(text: str) -> str:
+    if not sys.stdout.isatty():
+        return text
+    return textwrap.fill(text, max(60, shutil.get_terminal_size().columns), subsequent_indent=_INDENT)

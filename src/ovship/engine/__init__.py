@@ -1,0 +1,1 @@
+"""Runs a model folder on openvino-genai. Knows nothing of HTTP."""

@@ -47,6 +47,8 @@ GRAPHS_IN_MODEL_LIST = Span("2025.1")
 PROMPT_LOOKUP = Span("2025.2")
 # Earlier servers add the tokenizer's special tokens to a rendered chat too, which doubles its first token.
 SPECIAL_TOKEN_SWITCH = Span("2024.5")
+# Earlier servers stop at one token: generation_config.json's first in 2025.0, and config.json's before that.
+SEVERAL_END_TOKENS = Span("2025.1")
 # Earlier servers render chats with Python's Jinja only, never with openvino-genai's engine.
 GENAI_CHAT_TEMPLATES = Span("2025.1")
 

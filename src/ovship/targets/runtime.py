@@ -101,6 +101,8 @@ class Runtime:
                 environment[key] = os.pathsep.join(path for path in folders if "openvino" not in path.lower())
         self._log.seek(0)
         self._log.truncate()
+        # The worker's own folder must not come first on the path, where our modules could hide a library's.
+        environment["PYTHONSAFEPATH"] = "1"
         command = [python_for(self.release), _WORKER]
         pipe = subprocess.PIPE
         return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log, env=environment)

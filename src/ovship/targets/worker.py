@@ -7,6 +7,7 @@ caller judges. A runtime that crashes takes this process with it, and nothing el
 import gc
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,8 @@ Json = dict[str, Any]
 # The largest length that the converter's 32-bit arithmetic takes.
 NO_TRUNCATION = 2**31 - 1 - 64
 BYTE_LEVEL_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+# The same after every digit has been split off, so that a digit ends a run of spaces as the text's end does.
+SINGLE_DIGITS_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+(?![^\s\p{N}])|\s+"
 
 
 def load_reference(folder: str, trust_remote_code: bool) -> Any:
@@ -28,15 +31,49 @@ def load_reference(folder: str, trust_remote_code: bool) -> Any:
 
 
 def mend_converter() -> None:
-    """Undo two shortcuts of the converter that split white space differently from the model's tokenizer."""
-    from openvino_tokenizers.tokenizer_pipeline import RegexSplitStep, TokenizerPipeline
+    """Undo the converter's shortcuts that split text differently from the model's tokenizer."""
+    from openvino_tokenizers.tokenizer_pipeline import BPETokenizationStep, RegexSplitStep, TokenizerPipeline
 
     # Before 2025.1 the pattern lacks its look-ahead, though those runtimes can run it.
-    RegexSplitStep.byte_level_splitter = lambda *_, **__: RegexSplitStep(
-        BYTE_LEVEL_PATTERN, invert=False, behaviour="isolate"
+    RegexSplitStep.byte_level_splitter = lambda individual_digits=False: RegexSplitStep(
+        SINGLE_DIGITS_PATTERN if individual_digits else BYTE_LEVEL_PATTERN, invert=False, behaviour="isolate"
     )
     # Since 2025.2 successive splits become one pattern, whose look-ahead then sees past a split.
     TokenizerPipeline.merge_regex_split_steps = lambda _: None
+    if hasattr(RegexSplitStep, "special_tokens_splitter"):
+        read_bpe = BPETokenizationStep.from_hf_json
+
+        def with_token_zero(document: Json) -> Any:
+            """2024.4 takes the id 0 for no id, and then spells that special token out."""
+            step = read_bpe(document)
+            step.added_tokens |= {token["content"]: 0 for token in document["added_tokens"] if token["id"] == 0}
+            return step
+
+        BPETokenizationStep.from_hf_json = with_token_zero
+    if not hasattr(TokenizerPipeline, "update_metaspace_step_with_special_tokens"):
+        mend_leading_space()
+
+
+def mend_leading_space() -> None:
+    """Before 2026.0, a space mark meant for a text's start also goes before `<s>`, or after every special token."""
+    from openvino_tokenizers.hf_parser import TransformersTokenizerPipelineParser as Parser
+    from openvino_tokenizers.tokenizer_pipeline import RegexNormalizationStep
+
+    parse_step = Parser.parse_pre_tokenization_step
+
+    def mended(parser: Any, step: Json) -> None:
+        if step["type"] != "Metaspace" or step.get("prepend_scheme") != "first":
+            parse_step(parser, step)
+            return
+        parse_step(parser, step | {"prepend_scheme": "never", "add_prefix_space": False})
+        mark = step["replacement"]
+        add = RegexNormalizationStep.prepend_with_check_regex(mark, f" {mark}")
+        special = "|".join(re.escape(token["content"]) for token in parser.tokenizer_json["added_tokens"])
+        # Two steps, since 2024.4 has no look-ahead. Releases spell "the second group" differently.
+        take_back = RegexNormalizationStep(f"(^{mark})({special})", add.replace_term.removeprefix(mark))
+        parser.pipeline.steps[:0] = [add, take_back] if special else [add]
+
+    Parser.parse_pre_tokenization_step = mended
 
 
 def turn_end_token(tokenizer: Any) -> int | None:
@@ -62,7 +99,10 @@ def convert(folder: str, trust_remote_code: bool, add_special_tokens: bool) -> J
         tokenizer.chat_template = tokenizer.chat_template.get("default")
     # Older converters cut every prompt at this length, and say nothing.
     tokenizer.model_max_length = NO_TRUNCATION
-    models = convert_tokenizer(tokenizer, with_detokenizer=True, add_special_tokens=add_special_tokens)
+    # Tidying spaces would change what the model wrote, and 2024's pattern for it drops letters.
+    models = convert_tokenizer(
+        tokenizer, with_detokenizer=True, add_special_tokens=add_special_tokens, clean_up_tokenization_spaces=False
+    )
     for model, name in zip(models, ("tokenizer", "detokenizer"), strict=True):
         # Which optional libraries happen to be installed must not change a digest.
         for library in ("tiktoken", "sentencepiece"):
@@ -98,7 +138,8 @@ def reference(folder: str, trust_remote_code: bool, texts: list[str], chats: lis
         "texts": texts,
         "ids": ids,
         "bare_ids": [tokenizer(text, add_special_tokens=False).input_ids for text in texts],
-        "decoded": [tokenizer.decode(row, skip_special_tokens=True) for row in ids],
+        "decoded": [tokenizer.decode(row, skip_special_tokens=True, clean_up_tokenization_spaces=False) for row in ids],
+        "tidied": [tokenizer.decode(row, skip_special_tokens=True) for row in ids],
         "has_template": bool(tokenizer.chat_template),
         "rendered": rendered,
         "end_id": tokenizer.eos_token_id if turn_end is None else turn_end,
@@ -134,11 +175,11 @@ def generate(
         setattr(scheduler_config, name, value)
     pipeline = openvino_genai.ContinuousBatchingPipeline(folder, scheduler_config, "CPU", properties)
     stored = pipeline.get_config()
+    # As the server does, this leaves the end tokens to the runtime.
     config = openvino_genai.GenerationConfig()
     config.max_new_tokens = max_new_tokens
-    config.eos_token_id = stored.eos_token_id
-    config.stop_token_ids = stored.stop_token_ids
-    facts = {"stop_ids": sorted({*stored.stop_token_ids, stored.eos_token_id})}
+    eos_id = pipeline.get_tokenizer().get_eos_token_id() if stored.eos_token_id == -1 else stored.eos_token_id
+    facts = {"eos_id": eos_id, "stop_ids": sorted({*stored.stop_token_ids, eos_id})}
     if openvino.get_version().startswith("2024."):
         # Its Python binding takes and gives only text, so the tokens are counted again from the text.
         text = pipeline.generate([prompt], [config])[0].m_generation_ids[0]

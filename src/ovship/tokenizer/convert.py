@@ -6,7 +6,7 @@ from typing import Any
 from ovship.checkpoint.source import Source
 from ovship.errors import InputError
 from ovship.files import json_bytes, read_json
-from ovship.targets.features import SPECIAL_TOKEN_SWITCH
+from ovship.targets.features import SEVERAL_END_TOKENS, SPECIAL_TOKEN_SWITCH
 from ovship.targets.runtime import Runtime, RuntimeFailedError
 from ovship.tokenizer.files import TOKENIZER_CONFIG, copy_tokenizer
 
@@ -53,6 +53,9 @@ def finish_conversion(source: Source, folder: Path, runtime: Runtime) -> None:
     generation = {key: value for key, value in stored.items() if value is not None}
     candidates = [generation.get("eos_token_id"), model_config.get("eos_token_id")]
     if ends := _token_ids(source, [*candidates, facts["eos_token_id"], facts["turn_end_id"]]):
+        if not runtime.release.has(SEVERAL_END_TOKENS):
+            ends = ends[:1] if facts["turn_end_id"] is None else [facts["turn_end_id"]]
+            (folder / MODEL_CONFIG).write_bytes(json_bytes(model_config | {"eos_token_id": ends[0]}))
         generation["eos_token_id"] = ends if len(ends) > 1 else ends[0]
     (folder / GENERATION_CONFIG).write_bytes(json_bytes(generation))
 

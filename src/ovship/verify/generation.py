@@ -9,6 +9,7 @@ from ovship.progress import human_bytes
 from ovship.repository.graph_file import Graph
 from ovship.sizing.machine import available_memory
 from ovship.sizing.model import load_bytes
+from ovship.targets.features import SEVERAL_END_TOKENS
 from ovship.targets.runtime import Runtime
 from ovship.verify import probes
 from ovship.verify.outcome import Outcome
@@ -47,17 +48,17 @@ def check_generation(folder: Path, graph: Graph, runtime: Runtime, reference: Re
         properties={key: str(value) for key, value in graph.plugin_config.items() if key in _ARITHMETIC_SETTINGS},
     )
     progress.note(f"The model says: {reply['text'][:80]!r}")
-    if reference and reference.end_id is not None and reference.end_id not in reply["stop_ids"]:
+    stop_ids = reply["stop_ids"] if runtime.release.has(SEVERAL_END_TOKENS) else [reply["eos_id"]]
+    if reference and reference.end_id is not None and reference.end_id not in stop_ids:
         raise OvshipError(
-            f"replies never stop: they end with token {reference.end_id}, "
-            f"and generation_config.json stops only at {reply['stop_ids']}"
+            f"replies never stop: they end with token {reference.end_id}, and the server stops only at {stop_ids}"
         )
     if not reply["text"]:
         raise OvshipError("the model generated no text", hint="Its weights may be damaged. Export it again.")
     if not question:
         return Outcome("it continues a text in continuous batching on the CPU")
     # Text-only runtimes give a count that is a few tokens off.
-    if len(reply["ids"]) < _REPLY_TOKENS - _CONTINUATION_TOKENS or reply["ids"][-1] in reply["stop_ids"]:
+    if len(reply["ids"]) < _REPLY_TOKENS - _CONTINUATION_TOKENS or reply["ids"][-1] in stop_ids:
         return Outcome("it answers in continuous batching on the CPU, and stops by itself")
     # Base and reasoning models do this too, so it cannot be a failure.
     return Outcome(f"it generates, but did not finish a short answer within {_REPLY_TOKENS} tokens", "warning")

@@ -25,6 +25,8 @@ class Reference:
     ids: list[list[int]]
     bare_ids: list[list[int]]
     decoded: list[str]
+    tidied: list[str]
+    """Decoded with the spaces before punctuation taken out, if the tokenizer asks for that."""
     has_template: bool
     rendered: list[str | None]
     end_id: int | None
@@ -67,7 +69,7 @@ def check_tokenizer(folder: Path, runtime: Runtime, reference: Reference | None)
         if ids != reference.ids[index] and not (may_be_bare and ids == reference.bare_ids[index]):
             difference = _first_difference(ids, reference.ids[index], "token", 4)
             raise OvshipError(f"token ids differ for {text[:50]!r}: {difference}")
-        if decoded != reference.decoded[index]:
+        if decoded not in (reference.decoded[index], reference.tidied[index]):
             difference = _first_difference(decoded, reference.decoded[index], "character", 16)
             raise OvshipError(f"decoded text differs for {text[:50]!r}: {difference}")
     return Outcome(f"ids and decoded text match transformers on {len(reference.texts)} inputs")

@@ -1,0 +1,54 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from ovship import api
+from support.checkpoints import SMOL, make_checkpoint
+from support.registries import docker_registry
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def user_state(tmp_path_factory):
+    """No test reads or changes the user's own store or credentials."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OVSHIP_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("DOCKER_CONFIG", str(tmp_path_factory.mktemp("docker")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def smol_repository(tmp_path_factory) -> Path:
+    """A real model, exported with the defaults. Tests that change it take `smol_copy`."""
+    return api.export(SMOL, tmp_path_factory.mktemp("smol"), api.ExportOptions(name="smol")).config_path.parent
+
+
+@pytest.fixture
+def smol_copy(smol_repository, tmp_path) -> Path:
+    yield shutil.copytree(smol_repository, tmp_path / "copy")
+    shutil.rmtree(tmp_path / "copy", ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def tiny_original(tmp_path_factory) -> Path:
+    return make_checkpoint(tmp_path_factory.mktemp("checkpoint") / "tiny")
+
+
+@pytest.fixture
+def tiny(tiny_original, tmp_path) -> Path:
+    return shutil.copytree(tiny_original, tmp_path / "tiny")
+
+
+@pytest.fixture(scope="session")
+def tiny_repository(tiny_original, tmp_path_factory) -> Path:
+    return api.export(tiny_original, tmp_path_factory.mktemp("tiny"), api.ExportOptions()).config_path.parent
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    with docker_registry(tmp_path_factory.mktemp("registry")) as host:
+        yield host

@@ -19,7 +19,9 @@ LLAMA3_SPLIT = (
 def llama3_style(folder):
     tokenizer = Tokenizer(models.BPE(ignore_merges=True))
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(LLAMA3_SPLIT), "isolated"), byte_level])
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Split(Regex(LLAMA3_SPLIT), "isolated"), byte_level]
+    )
     tokenizer.decoder = decoders.ByteLevel()
     special = ["<|end_of_text|>", "<|begin_of_text|>", "<|eot_id|>"]
     trainer = trainers.BpeTrainer(vocab_size=VOCABULARY, special_tokens=special, initial_alphabet=byte_level.alphabet())

@@ -22,3 +22,6 @@ def build(
         image_line("Built", result.image),
         *model_lines(result.report),
     )
+
+
+COMMANDS = (build,)

@@ -40,3 +40,6 @@ def pull(
     """Fetch an image from its registry."""
     result = api.pull(reference, output, store=store)
     out.result(asdict(result), image_line("Pulled", result), *([f"  files     {output}"] if output else []))
+
+
+COMMANDS = (pack, push, pull)

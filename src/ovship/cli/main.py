@@ -7,23 +7,13 @@ from typing import Annotated
 import typer
 
 from ovship import __version__, progress
-from ovship.cli import build, doctor, dropin, export, images, run, serve, verify
+from ovship.cli import build, doctor, dropin, export, images, serve, verify
 from ovship.cli.options import with_groups
 from ovship.cli.output import Output, TerminalReporter, say
 from ovship.errors import InputError, OvshipError
 
 _INTERRUPTED = 130
-_COMMANDS = (
-    build.build,
-    export.export,
-    verify.verify,
-    images.pack,
-    images.push,
-    images.pull,
-    serve.serve,
-    run.run,
-    doctor.doctor,
-)
+_COMMANDS = (*build.COMMANDS, export.export, verify.verify, *images.COMMANDS, *serve.COMMANDS, doctor.doctor)
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}

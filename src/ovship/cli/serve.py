@@ -5,6 +5,7 @@ import typer
 from ovship import api
 from ovship.cli.options import Device, Servable
 from ovship.cli.output import Output
+from ovship.cli.run import run
 
 
 def serve(
@@ -22,3 +23,6 @@ def serve(
         out.result({"url": url, "models": models}, f"Serving {', '.join(models)} at {url}/v3")
 
     server.serve(api.locate(what, store=store), host, port, device, announce)
+
+
+COMMANDS = (serve, run)

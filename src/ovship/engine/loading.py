@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from ovship import progress
 from ovship.errors import InputError
 from ovship.repository.models import ServedModel, find_entries, open_entry
-from ovship.targets.releases import require_matching_install
 
 if TYPE_CHECKING:
     from ovship.engine.text import TextEngine
@@ -36,7 +35,6 @@ def choose_model(models: list[ServedModel], name: str | None) -> ServedModel:
 
 
 def load_engine(model: ServedModel, device: str | None) -> "TextEngine":
-    require_matching_install()
     with progress.task(f"Loading {model.name}"):
         from ovship.engine.text import TextEngine
 

@@ -20,7 +20,7 @@ from ovship.sizing.machine import require_disk
 from ovship.staging import locked, replace_file, staged_folder
 from ovship.targets.environment import is_ready
 from ovship.targets.features import GRAPHS_IN_MODEL_LIST
-from ovship.targets.releases import INSTALLED, find_release, library_versions, require_matching_install
+from ovship.targets.releases import INSTALLED, Release, find_release, library_versions, require_matching_install
 from ovship.targets.runtime import Runtime
 from ovship.verify.suite import GENERATION, check_model
 
@@ -54,6 +54,12 @@ def model_name(source: str, options: ExportOptions) -> str:
     return require_valid_name(default_name(source) if options.name is None else options.name, "--name")
 
 
+def planned_report(source: str, options: ExportOptions) -> Report:
+    """The report that an export would have, without its files and checks. No weights are downloaded."""
+    release = find_release(options.target)
+    return _plan(source, model_name(source, options), options, requested_fields(options, release), release).report
+
+
 def export_model(
     source: str,
     repository: Path,
@@ -74,7 +80,7 @@ def export_model(
     with Runtime(release) as runtime:
         if is_ready(release) and (options.overwrite or not folder.exists()):
             runtime.send("import_libraries")
-        plan = _plan(source, name, options, fields, runtime)
+        plan = _plan(source, name, options, fields, release)
         require_safe_to_replace(folder, name, entries, [model.source.folder for model in plan.models])
         with locked(folder):
             report = _reusable(folder, plan, options, replace_stale)
@@ -86,8 +92,7 @@ def export_model(
     return ExportResult(folder, config_path, report, up_to_date)
 
 
-def _plan(source: str, name: str, options: ExportOptions, fields: dict[str, Any], runtime: Runtime) -> _Plan:
-    release = runtime.release
+def _plan(source: str, name: str, options: ExportOptions, fields: dict[str, Any], release: Release) -> _Plan:
     model, draft = plan_model(source, options.revision, options, release), None
     if options.draft_source:
         draft = plan_model(options.draft_source, None, options, release, has_tokenizer=not options.draft_eagle3)

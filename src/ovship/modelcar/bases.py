@@ -8,7 +8,7 @@ from ovship import progress
 from ovship.errors import InputError, OvshipError
 from ovship.modelcar.host_base import host_members
 from ovship.modelcar.options import ImageOptions, StoreOptions
-from ovship.oci.documents import DOCKER_LAYER, LAYER, Descriptor, Platform
+from ovship.oci.documents import DOCKER_LAYERS, LAYER, Descriptor, Platform
 from ovship.oci.image import Image, parse_platform
 from ovship.oci.layer import tar_chunks
 from ovship.oci.layout import Layout, name_of
@@ -94,9 +94,7 @@ def _adopt(image: Image, name: str, layout: Layout, wanted: Platform) -> Base:
     for layer in image.manifest.layers:
         if not layout.has_blob(layer):
             layout.add_blob(image.layout.blob_chunks(layer), layer.media_type, layer.digest)
-        layers.append(
-            layer.model_copy(update={"media_type": f"{LAYER}+gzip"}) if layer.media_type == DOCKER_LAYER else layer
-        )
+        layers.append(layer.model_copy(update={"media_type": DOCKER_LAYERS.get(layer.media_type, layer.media_type)}))
     environment = (config.config or {}).get("Env") or []
     if not any(entry.startswith("PATH=") for entry in environment):
         environment = [*environment, _PATH]

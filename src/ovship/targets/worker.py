@@ -71,9 +71,25 @@ def mend_leading_space() -> None:
         special = "|".join(re.escape(token["content"]) for token in parser.tokenizer_json["added_tokens"])
         # Two steps, since 2024.4 has no look-ahead. Releases spell "the second group" differently.
         take_back = RegexNormalizationStep(f"(^{mark})({special})", add.replace_term.removeprefix(mark))
-        parser.pipeline.steps[:0] = [add, take_back] if special else [add]
+        before_splitting(parser.pipeline.steps, [add, take_back] if special else [add])
 
     Parser.parse_pre_tokenization_step = mended
+
+
+def before_splitting(steps: list[Any], normalizers: list[Any]) -> None:
+    """Since 2024.5 the first step must be the split at special tokens, so they become a part of that step."""
+    if not steps or type(steps[0]).__name__ != "SpecialTokensSplit":
+        steps[:0] = normalizers
+        return
+    split = steps[0].get_ov_subgraph
+
+    def normalized_first(nodes: list[Any]) -> Any:
+        rows, strings = nodes[:2], list(nodes[2:])
+        for normalizer in normalizers:
+            strings = list(normalizer.get_ov_subgraph(strings))
+        return split([*rows, *strings])
+
+    steps[0].get_ov_subgraph = normalized_first
 
 
 def turn_end_token(tokenizer: Any) -> int | None:

@@ -52,7 +52,8 @@ def check_model(entry: Entry, runtime: Runtime, *, trust_remote_code: bool) -> l
     results = [graph, paths] if entry.graph_path else [paths]
     if paths.status == "failed":
         return results
-    results.append(run_check("versions", lambda: static.check_versions(model.folder, release)))
+    # First, because a mismatched release is the cause of what the other checks then find.
+    results.insert(0, run_check("versions", lambda: static.check_versions(model.folder, release)))
     if not static.is_plain_language_model(model):
         return [*results, CheckResult(name=GENERATION, status="skipped", detail="not a text generation model")]
     return results + _check_on_runtime(model, entry.folder, runtime, repair, trust_remote_code)

@@ -17,9 +17,9 @@ $(BIN)/python:
 	touch $@ .venv/.base
 
 # The peer needs another transformers than ours, so it has an environment of its own.
-.venv-peer/.ready: benchmarks/peer-requirements.txt
+.venv-peer/.ready: benchmarks/peer-requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv-peer
-	$(PEER)/python -m pip install --quiet --requirement $<
+	$(PEER)/python -m pip install --quiet --requirement $< --editable '.[optimum]'
 	touch $@
 
 demo: .venv/.base

@@ -7,6 +7,7 @@ from ovship.api.places import PathLike
 from ovship.modelcar.options import ImageOptions, StoreOptions
 
 if TYPE_CHECKING:
+    from ovship.modelcar.inspection import ImageInfo
     from ovship.modelcar.store import ImageResult
 
 
@@ -35,3 +36,13 @@ def pull(reference: str, output: PathLike | None = None, *, store: StoreOptions 
     from ovship.modelcar import store as images
 
     return images.pull(reference, store, Path(output) if output else None)
+
+
+def inspect(reference: str, *, store: StoreOptions = StoreOptions(), remote: bool | None = None) -> "ImageInfo":
+    """Describe an image without its weights. Raises `NotFoundError` if it does not exist.
+
+    The store is asked and then the registry; `remote=True` asks only the registry, and `False` only the store.
+    """
+    from ovship.modelcar import inspection
+
+    return inspection.inspect(reference, store, remote=remote)

@@ -18,9 +18,9 @@ from ovship.sizing.machine import require_disk
 USER = "5000:5000"
 
 
-def pack_folder(folder: Path, reference: Reference, base: Base, layout: Layout) -> Descriptor:
+def pack_folder(folder: Path, reference: Reference, base: Base, layout: Layout, extra: dict[str, str]) -> Descriptor:
     members = list_members(folder, layout.root)
-    annotations = annotations_for(members, base.name)
+    annotations = annotations_for(members, base.name) | extra
     total = sum(member.size for member in members)
     require_disk({layout.root: total})
 

@@ -66,9 +66,9 @@ class PlannedImage:
             _require_pushable(reference, base.name)
         return cls(reference, base, store, push)
 
-    def fill(self, folder: Path) -> ImageResult:
+    def fill(self, folder: Path, *, annotations: dict[str, str] | None = None) -> ImageResult:
         layout = Layout(self.store.layout)
-        top = pack_folder(folder, self.reference, self.base, layout)
+        top = pack_folder(folder, self.reference, self.base, layout, annotations or {})
         uploaded = push_image(layout, top, self.reference, plain_http=self.store.plain_http) if self.push else None
         return _result(self.reference, layout, top, uploaded)
 

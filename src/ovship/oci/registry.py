@@ -12,6 +12,7 @@ from ovship.errors import OvshipError, UnavailableError
 from ovship.files import CHUNK_BYTES
 from ovship.oci.auth import TIMEOUT_SECONDS, RegistryAuth
 from ovship.oci.documents import MANIFEST_TYPES, MAX_DOCUMENT_BYTES, Descriptor, digest_of
+from ovship.oci.errors import NotFoundError
 from ovship.oci.reference import Reference
 
 
@@ -134,7 +135,7 @@ class Registry:
                 hint=f"Check the name, and run `docker login {host}`.",
             )
         if status == 404:
-            return UnavailableError(f"{self._reference} was not found in the registry (HTTP 404{said})")
+            return NotFoundError(f"{self._reference} was not found in the registry (HTTP 404{said})")
         return OvshipError(f"{host} refused a {reply.request.method} for {self._reference} (HTTP {status}{said})")
 
     def _unreachable(self, error: BaseException) -> OvshipError:

@@ -1,7 +1,9 @@
 """What a model takes on disk and in memory."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +13,15 @@ from ovship.graph.storage import StoredWeight
 
 GIB = 1 << 30
 DEFAULT_CACHE_TOKENS = 16_384
-# A u8 cache keeps an f32 scale and zero point for each head of each token.
-_U8_HEAD_OVERHEAD = 8
+TEXT_GENERATION = "text_generation"
+CACHE_BLOCK_TOKENS = 32
+# An f32 scale and zero point. In a u8 cache, values have a pair for each head of each token,
+# and keys for each channel of each block.
+_U8_SCALE_BYTES = 8
 _RUNTIME_BYTES = 600_000_000
 # In the order that OVMS tries them.
 _CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "seq_len", "seq_length", "n_ctx", "sliding_window")
+_LAYER = re.compile(r".*?\.\d+\.")
 
 
 @dataclass(frozen=True)
@@ -24,20 +30,48 @@ class Footprint:
     cache_heads: Sequence[tuple[int, int]]
     """Heads and head size of each key or value state."""
     context_length: int
+    vocabulary: int = 0
+    """0 where it is not known, as for the fields below."""
+    task: str = TEXT_GENERATION
+    weight_format: str = ""
+    largest_layer_parameters: int = 0
 
     def kv_bytes_per_token(self, precision: str) -> int:
-        return sum(
-            heads * (size + _U8_HEAD_OVERHEAD if precision == "u8" else 2 * size) for heads, size in self.cache_heads
+        if precision != "u8":
+            return sum(heads * size * (4 if precision == "f32" else 2) for heads, size in self.cache_heads)
+        # Keys and values come in pairs of one shape, so each state counts as half of each.
+        per_pair = (
+            heads * (2 * size + _U8_SCALE_BYTES + size * _U8_SCALE_BYTES / CACHE_BLOCK_TOKENS)
+            for heads, size in self.cache_heads
         )
+        return math.ceil(sum(per_pair) / 2)
+
+    def cache_gb_for(self, tokens: int, precision: str) -> int:
+        """`cache_size` takes whole GiB, so this rounds up."""
+        return max(1, math.ceil(self.kv_bytes_per_token(precision) * tokens / GIB))
 
     def default_cache_gb(self, precision: str) -> int:
-        """`cache_size` takes whole GiB, so this rounds up."""
-        return max(1, math.ceil(self.kv_bytes_per_token(precision) * DEFAULT_CACHE_TOKENS / GIB))
+        return self.cache_gb_for(DEFAULT_CACHE_TOKENS, precision)
 
 
 def footprint_of(spec: Decoder, stored: Sequence[StoredWeight]) -> Footprint:
-    cache_heads = [(spec.kv_heads, spec.head_size)] * (2 * spec.layers)
-    return Footprint(sum(weight.size for weight in stored), cache_heads, spec.context_length)
+    return Footprint(
+        sum(weight.size for weight in stored),
+        [(spec.kv_heads, spec.head_size)] * (2 * spec.layers if spec.kv_heads else 0),
+        spec.context_length,
+        vocabulary=spec.vocabulary,
+        task=TEXT_GENERATION if spec.kv_heads else "embeddings",
+        largest_layer_parameters=largest_layer((item.weight.name, item.weight.count) for item in stored),
+    )
+
+
+def largest_layer(counts: Iterable[tuple[str, int]]) -> int:
+    """The parameters of the largest numbered block, from each tensor's name and count."""
+    layers: Counter[str] = Counter()
+    for name, count in counts:
+        if layer := _LAYER.match(name):
+            layers[layer[0]] += count
+    return max(layers.values(), default=0)
 
 
 def context_length_of(config: Mapping[str, Any], label: str) -> int:

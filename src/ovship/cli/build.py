@@ -3,6 +3,7 @@ from dataclasses import asdict
 from ovship import api
 from ovship.cli.options import Push, Source, Tag
 from ovship.cli.output import Output
+from ovship.cli.plan import plan
 from ovship.cli.summaries import image_line, model_lines
 
 
@@ -24,4 +25,4 @@ def build(
     )
 
 
-COMMANDS = (build,)
+COMMANDS = (build, plan)

@@ -1,15 +1,15 @@
 """What each model of a repository asks of its server. An image carries this, so that sizing it needs no layers."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ovship.errors import InputError
+from ovship.files import read_json
 from ovship.report import first_problem
 from ovship.repository.models import find_entries, holds_models, open_entry
-from ovship.repository.server_config import Entry
+from ovship.repository.server_config import SERVER_CONFIG, Entry
 from ovship.sizing.model import TEXT_GENERATION, Footprint
 from ovship.sizing.serving import DEFAULT_SEQUENCES, footprint_of_folder
 
@@ -34,6 +34,14 @@ class Served(BaseModel):
     @property
     def footprint(self) -> Footprint:
         return Footprint(self.weights_bytes, (), 0, self.vocabulary, self.task)
+
+
+class Contents(BaseModel):
+    models: list[Served] = []
+    server_config: bool = True
+    """False for one model's folder."""
+    monitoring: bool = False
+    """The server's config has settings for metrics, and OVMS then refuses the flag for them."""
 
 
 def _served(entry: Entry) -> Served:
@@ -63,14 +71,19 @@ def served_annotation(folder: Path) -> dict[str, str]:
         entries = find_entries(folder) if holds_models(folder) else []
     except InputError:
         return {}
-    inside = [entry for entry in entries if entry.name and entry.folder.is_relative_to(folder)]
-    # A lone model is named by whoever serves it, and its folder's name must not reach a digest.
-    models = [_served(entry).model_dump() | ({} if entry.base_path else {"name": "model"}) for entry in inside]
-    return {SERVED: json.dumps(models, separators=(",", ":"))} if models else {}
+    models = [_served(entry) for entry in entries if entry.name and entry.folder.is_relative_to(folder)]
+    if not models:
+        return {}
+    if entries[0].base_path:
+        contents = Contents(models=models, monitoring="monitoring" in read_json(folder / SERVER_CONFIG))
+    else:
+        # Whoever serves a lone model names it, and its folder's name must not reach a digest.
+        contents = Contents(models=[models[0].model_copy(update={"name": "model"})], server_config=False)
+    return {SERVED: contents.model_dump_json()}
 
 
-def read_served(annotations: Mapping[str, str]) -> list[Served]:
+def read_served(annotations: Mapping[str, str]) -> Contents:
     try:
-        return TypeAdapter(list[Served]).validate_json(annotations.get(SERVED, "[]"))
+        return Contents.model_validate_json(annotations.get(SERVED, "{}"))
     except ValidationError as error:
         raise InputError(f"the image's annotation {SERVED} is damaged: {first_problem(error)}") from None

@@ -1,0 +1,1 @@
+"""Plans, build files, and the manifests that run an image."""

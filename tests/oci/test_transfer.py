@@ -37,7 +37,7 @@ def test_stored_credentials_open_a_guarded_registry(guarded, tmp_path):
     source, tag = small_model(tmp_path / "source"), f"{guarded}/guarded:1"
     assert "no credentials are stored" in refusal("pack", source, "-t", tag, *PUSH, status=1)
     wrong = docker_login(tmp_path / "wrong", guarded, "Y2k6d3Jvbmc=")
-    assert "with the stored credentials" in refusal("push", tag, "--plain-http", env=wrong, status=1)
+    assert "with the credentials from" in refusal("push", tag, "--plain-http", env=wrong, status=1)
     login = docker_login(tmp_path / "right", guarded)
     done = ovship("push", tag, "--plain-http", env=login)
     assert PASSWORD not in done.stdout + done.stderr

@@ -1,17 +1,22 @@
 """What an image holds, from its documents alone. No layer is read or fetched."""
 
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
+import json
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ovship import progress
+from ovship.errors import OvshipError
+from ovship.modelcar import modelpack
 from ovship.modelcar.annotations import headlines_of
 from ovship.modelcar.options import StoreOptions
-from ovship.oci.documents import INDEX_TYPES, Config, Descriptor, Index, Manifest
+from ovship.modelcar.sbom import bill_of_materials
+from ovship.oci.documents import Config, Descriptor, Manifest
 from ovship.oci.errors import NotFoundError
-from ovship.oci.image import choose_manifest, parse_platform
-from ovship.oci.layout import Layout
+from ovship.oci.image import children_of, choose_manifest, parse_platform
+from ovship.oci.layout import Layout, name_of
 from ovship.oci.reference import Reference
+from ovship.oci.sources import ImageSource, LayoutSource, RegistrySource
 
 
 @dataclass(frozen=True)
@@ -26,34 +31,82 @@ class ImageInfo:
     annotations: dict[str, str]
     models: list[dict[str, Any]]
     """The headline facts of each model's report; empty for a folder that ovship did not export."""
+    format: str = "modelcar"
+    compression: str = "none"
+    """zstd if any layer has it, and otherwise that of the last layer."""
+    layers: list[dict[str, Any]] = field(default_factory=list)
+    config: dict[str, Any] = field(default_factory=dict)
+    """How a container of it runs."""
+    sbom: dict[str, Any] | None = None
+    referrers: list[dict[str, Any]] = field(default_factory=list)
+    """What is attached to it in the registry."""
 
 
-def _describe(reference: Reference, top: Descriptor, read: Callable[[Descriptor], bytes], remote: bool) -> ImageInfo:
-    chosen = choose_manifest(top, read, parse_platform(None))
-    manifest = Manifest.parse(read(chosen), str(reference))
-    if top.media_type in INDEX_TYPES:
-        platforms = [str(child.platform) for child in Index.parse(read(top), top.digest).manifests or []]
-    else:
-        platforms = [str(Config.parse(read(manifest.config), str(reference)))]
-    annotations = manifest.annotations or {}
-    size = sum(layer.size for layer in manifest.layers)
-    return ImageInfo(str(reference), top.digest, size, remote, platforms, annotations, headlines_of(annotations))
+def _compression(manifest: Manifest) -> str:
+    types = [layer.media_type for layer in manifest.layers] or [""]
+    if any(media_type.endswith("zstd") for media_type in types):
+        return "zstd"
+    return "gzip" if types[-1].endswith("gzip") else "none"
+
+
+def _plain(descriptors: list[Descriptor]) -> list[dict[str, Any]]:
+    return [descriptor.model_dump(by_alias=True, exclude_none=True) for descriptor in descriptors]
+
+
+def _describe(name: str, top: Descriptor, source: ImageSource, *, remote: bool) -> ImageInfo:
+    children = children_of(top, source.read_document)
+    chosen = choose_manifest(top, source.read_document, parse_platform(None))
+    if not source.has(chosen):
+        chosen = next(filter(source.has, children), chosen)  # a base that was pulled for another platform
+    manifest = Manifest.parse(source.read_document(chosen), name)
+    config = Config.parse(source.read_document(manifest.config), name) if manifest.is_image else None
+    # Attestations are listed as images for the platform unknown/unknown.
+    platforms = [child.platform for child in children if child.platform and child.platform.os != "unknown"]
+    annotations, bill = manifest.annotations or {}, bill_of_materials(top, manifest)
+    return ImageInfo(
+        reference=name,
+        digest=top.digest,
+        size=sum(layer.size for layer in manifest.layers),
+        remote=remote,
+        platforms=[str(platform) for platform in platforms or ([config] if config else [])],
+        annotations=annotations,
+        models=headlines_of(annotations),
+        format="modelcar"
+        if config
+        else "modelpack"
+        if manifest.artifact_type == modelpack.ARTIFACT_TYPE
+        else "artifact",
+        compression=_compression(manifest),
+        layers=_plain(manifest.layers),
+        config=(config.config if config else None) or {},
+        sbom=json.loads(bill) if bill else None,
+    )
 
 
 def inspect(text: str, store: StoreOptions, *, remote: bool | None) -> ImageInfo:
-    from ovship.oci.registry import Registry
-
     reference, layout = Reference.parse(text), Layout(store.layout)
     if not remote and (top := layout.find(reference)):
-        return _describe(reference, top, layout.read_document, False)
+        return _describe(str(reference), top, LayoutSource(layout), remote=False)
     if remote is False or reference.host is None:
-        raise NotFoundError(f"{reference} is not in {layout.root}")
-    with closing(Registry(reference, plain_http=store.plain_http)) as registry:
-        top, _ = registry.get_manifest(reference.digest or str(reference.tag))
+        place = f"is not in {layout.root}" if not remote else "names no registry"
+        raise NotFoundError(f"{reference} {place}", hint="`ovship list` shows the stored images.")
+    from ovship.oci.referrers import list_referrers
+    from ovship.oci.registry import Registry
 
-        def read(blob: Descriptor) -> bytes:
-            if "config" in blob.media_type or "container.image" in blob.media_type:
-                return b"".join(registry.blob_chunks(blob))
-            return registry.get_manifest(blob.digest)[1]
+    with closing(Registry(reference, store.access)) as registry:
+        source = RegistrySource(registry)
+        info = _describe(str(reference), top := source.top(), source, remote=True)
+        with suppress(OvshipError):  # the image is described even where this is not allowed
+            info = replace(info, referrers=_plain(list_referrers(registry, top)))
+        return info
 
-        return _describe(reference, top, read, True)
+
+def list_images(store: StoreOptions) -> list[ImageInfo]:
+    layout, found = Layout(store.layout), []
+    for top in layout.images():
+        name = name_of(top) or top.digest
+        try:
+            found.append(_describe(name, top, LayoutSource(layout), remote=False))
+        except OvshipError as error:
+            progress.note(f"Leaving out {name}: {error.message}")
+    return sorted(found, key=lambda info: info.reference)

@@ -1,103 +1,142 @@
-"""Images by reference: pack, push, pull and look up."""
+"""Images by reference: push, pull, name, save, remove and look up."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ovship import progress
 from ovship.errors import InputError, UnavailableError
-from ovship.modelcar.annotations import BASE
-from ovship.modelcar.bases import DEFAULT_BASE, HOST_FALLBACK, Base, resolve_base
-from ovship.modelcar.options import ImageOptions, StoreOptions
-from ovship.modelcar.pack import pack_folder
-from ovship.modelcar.unpack import require_empty, unpack_into
+from ovship.modelcar.options import StoreOptions
+from ovship.modelcar.pack import PlannedImage
+from ovship.modelcar.publish import ImageResult, publish, require_pushable
+from ovship.modelcar.unpack import forget_unpacked, require_empty, unpack_into
+from ovship.oci.archive import write_archive
 from ovship.oci.documents import Descriptor
 from ovship.oci.image import Image, parse_platform
-from ovship.oci.layout import Layout
+from ovship.oci.layout import Layout, name_of
+from ovship.oci.reachable import remove_unused
 from ovship.oci.reference import Reference
-from ovship.oci.transfer import pull_image, push_image
+from ovship.oci.signing import Signer
+from ovship.oci.sources import LayoutSource, RegistrySource
+
+__all__ = ["ImageResult", "PlannedImage"]
 
 
 @dataclass(frozen=True)
-class ImageResult:
-    reference: str
-    digest: str
-    size: int
-    """Of the layers together."""
-    uploaded_bytes: int | None = None
-    """None unless it was pushed."""
+class RemoveResult:
+    removed: list[str]
+    freed_bytes: int
 
 
-def _result(reference: Reference, layout: Layout, top: Descriptor, uploaded: int | None = None) -> ImageResult:
-    size = sum(layer.size for layer in Image.open(layout, top).manifest.layers)
-    return ImageResult(str(reference), top.digest, size, uploaded)
+def _result(reference: Reference, layout: Layout, top: Descriptor) -> ImageResult:
+    return ImageResult(str(reference), top.digest, Image.open(layout, top).size)
 
 
-def _require_pushable(reference: Reference, base_name: str | None = None) -> None:
-    if reference.host is None:
-        raise InputError(
-            f"{reference} names no registry, and weights are never sent to Docker Hub by default",
-            hint=f"Use a reference such as registry.example.com/{reference}.",
-        )
-    if base_name == HOST_FALLBACK:
-        raise InputError(
-            f"{reference} holds this machine's own shell, because {DEFAULT_BASE} was not to be had",
-            hint="Build with --base host to push it anyway, or name a base that can be reached.",
-        )
-
-
-@dataclass(frozen=True)
-class PlannedImage:
-    """Everything about an image that can be refused before its content exists."""
-
-    reference: Reference
-    base: Base
-    store: StoreOptions
-    push: bool
-
-    @classmethod
-    def of(cls, text: str, options: ImageOptions, store: StoreOptions, *, push: bool) -> "PlannedImage":
-        reference = Reference.parse(text)
-        if reference.digest:
-            raise InputError(f"{text} names a digest; a new image takes a tag")
-        if push:
-            _require_pushable(reference)
-        base = resolve_base(options, store, reference)
-        if push:
-            _require_pushable(reference, base.name)
-        return cls(reference, base, store, push)
-
-    def fill(self, folder: Path, *, annotations: dict[str, str] | None = None) -> ImageResult:
-        layout = Layout(self.store.layout)
-        top = pack_folder(folder, self.reference, self.base, layout, annotations or {})
-        uploaded = push_image(layout, top, self.reference, plain_http=self.store.plain_http) if self.push else None
-        return _result(self.reference, layout, top, uploaded)
-
-
-def push(text: str, store: StoreOptions) -> ImageResult:
-    reference, layout = Reference.parse(text), Layout(store.layout)
-    _require_pushable(reference)
+def _stored(reference: Reference, layout: Layout) -> Descriptor:
     if (top := layout.find(reference)) is None:
-        raise InputError(f"{reference} is not in {layout.root}", hint="Build or pack it with this tag first.")
-    _require_pushable(reference, (Image.open(layout, top).manifest.annotations or {}).get(BASE))
-    return _result(reference, layout, top, push_image(layout, top, reference, plain_http=store.plain_http))
+        raise InputError(f"{reference} is not in {layout.root}", hint="`ovship list` shows what is.")
+    return top
 
 
-def pull(text: str, store: StoreOptions, output: Path | None) -> ImageResult:
+def _whole(reference: Reference, layout: Layout) -> Descriptor | None:
+    top = layout.find(reference)
+    return top if top and Image.if_whole(layout, top, parse_platform(None)) else None
+
+
+def _send(top: Descriptor, reference: Reference, store: StoreOptions, sbom: bool, signer: Signer | None) -> ImageResult:
+    from ovship.oci.registry import Registry
+
+    with closing(Registry(reference, store.access, for_push=True)) as registry:
+        return publish(LayoutSource(Layout(store.layout)), top, registry, with_sbom=sbom, signer=signer)
+
+
+def _destination(text: str) -> Reference:
+    if (reference := Reference.parse(text)).digest:
+        raise InputError(f"{text} names a digest; a new name takes a tag")
+    return reference
+
+
+def push(text: str, store: StoreOptions, *, to: str | None, sbom: bool, signer: Signer | None) -> ImageResult:
+    reference, layout = Reference.parse(text), Layout(store.layout)
+    destination = _destination(to) if to else reference
+    require_pushable(destination)
+    top = _stored(reference, layout)
+    result = _send(top, destination, store, sbom, signer)
+    if to:
+        layout.tag(destination, top)
+    return result
+
+
+def add_tag(
+    existing: str, new: str, store: StoreOptions, *, remote: bool, sbom: bool = True, signer: Signer | None = None
+) -> ImageResult:
+    """With `remote`, from one repository to another. Within a registry, layers are mounted and not downloaded."""
+    source, destination, layout = Reference.parse(existing), _destination(new), Layout(store.layout)
+    if not remote:
+        with layout.in_use():
+            layout.tag(destination, top := _stored(source, layout))
+        return _result(destination, layout, top)
+    from ovship.oci.registry import Registry
+
+    require_pushable(destination)
+    with (
+        closing(Registry(source, store.access)) as origin,
+        closing(Registry(destination, store.access, for_push=True)) as registry,
+    ):
+        reader = RegistrySource(origin)
+        return publish(reader, reader.top(), registry, with_sbom=sbom, signer=signer)
+
+
+def _fetch(reference: Reference, store: StoreOptions, *, all_platforms: bool = False) -> Descriptor:
+    from ovship.oci.pull import pull_image
+
+    return pull_image(Layout(store.layout), reference, None if all_platforms else parse_platform(None), store.access)
+
+
+def pull(text: str, store: StoreOptions, output: Path | None, *, all_platforms: bool = False) -> ImageResult:
     reference, layout = Reference.parse(text), Layout(store.layout)
     if output:
         require_empty(output)
-    top = layout.find(reference)
+    top = _whole(reference, layout)
     # A tag may have moved, so its registry is asked even when the store has it.
-    if top is None or (reference.host and not reference.digest):
+    if top is None or (reference.host and (all_platforms or not reference.digest)):
         try:
-            top = pull_image(layout, reference, parse_platform(None), plain_http=store.plain_http)
+            top = _fetch(reference, store, all_platforms=all_platforms)
         except UnavailableError as error:
-            if top is None:
+            if top is None or all_platforms:
                 raise
             progress.note(f"Using the local copy: {error.message}")
     if output:
         unpack_into(Image.open(layout, top), output)
     return _result(reference, layout, top)
+
+
+def save(text: str, store: StoreOptions, output: Path) -> ImageResult:
+    reference, layout = Reference.parse(text), Layout(store.layout)
+    top = _whole(reference, layout) or _fetch(reference, store)
+    write_archive(layout, top, reference, output)
+    return replace(_result(reference, layout, top), archive=str(output))
+
+
+def remove(texts: Sequence[str], store: StoreOptions) -> RemoveResult:
+    """Takes the names away, and then every blob that no image needs."""
+    layout = Layout(store.layout)
+    images, names = layout.images(), dict[str | None, None]()
+    for text in texts:
+        # Other tools write names that are not references.
+        if any(name_of(image) == text for image in images):
+            names[text] = None
+            continue
+        reference = Reference.parse(text)
+        top = _stored(reference, layout)
+        same = [image for image in images if image.digest == top.digest] if reference.digest else [top]
+        names |= dict.fromkeys(filter(None, map(name_of, same)))
+    if not layout.exists():
+        return RemoveResult([], 0)
+    layout.untag(names)
+    removed = remove_unused(layout)
+    return RemoveResult(list(map(str, names)), sum(removed.values()) + sum(map(forget_unpacked, removed)))
 
 
 def is_stored(text: str, store: StoreOptions) -> bool:
@@ -110,5 +149,4 @@ def is_stored(text: str, store: StoreOptions) -> bool:
 def find_image(text: str, store: StoreOptions) -> Image:
     """From the local store, else from its registry."""
     reference, layout = Reference.parse(text), Layout(store.layout)
-    top = layout.find(reference) or pull_image(layout, reference, parse_platform(None), plain_http=store.plain_http)
-    return Image.open(layout, top)
+    return Image.open(layout, _whole(reference, layout) or _fetch(reference, store))

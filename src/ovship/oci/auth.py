@@ -1,77 +1,104 @@
-"""Answers one registry's Basic or bearer-token challenge, with the credentials that Docker keeps."""
+"""Answers one registry's Basic or bearer-token challenge, and renews tokens before they expire."""
 
-import os
 import threading
 import time
-from pathlib import Path
+from urllib.parse import urlencode
 
 import requests
-from oras.auth.base import AuthBackend
-from oras.auth.utils import parse_auth_header
+from oras.auth.utils import get_basic_auth, parse_auth_header
+from pydantic import BaseModel, Field, ValidationError
 
 from ovship.errors import OvshipError
-from ovship.files import read_json
+from ovship.oci.connection import Connection
+from ovship.oci.credentials import Credentials, find_credentials
+from ovship.oci.documents import MAX_DOCUMENT_BYTES
 from ovship.oci.reference import Reference
 
-TIMEOUT_SECONDS = (10, 300)
-_DOCKER_HUB_KEY = "https://index.docker.io/v1/"
+Scopes = tuple[str, ...]
 _DEFAULT_TOKEN_SECONDS = 60
+_HEADER_TEXT = r"^[!-~]*$"
 
 
-class RegistryAuth(AuthBackend):  # type: ignore[misc]
-    """oras supplies the credential helpers. Its token backend resends expired tokens, so that part is ours."""
+class _Grant(BaseModel):
+    token: str | None = Field(default=None, pattern=_HEADER_TEXT)
+    access_token: str | None = Field(default=None, pattern=_HEADER_TEXT)
+    expires_in: float | None = None
 
-    def __init__(self, reference: Reference, actions: str, session: requests.Session, *, plain_http: bool) -> None:
-        super().__init__()
-        self.session = session
+
+class RegistryAuth:
+    """oras's own token backend keeps one token for all scopes, and sends it again after it has expired."""
+
+    def __init__(self, reference: Reference, connection: Connection, credentials: Credentials | None) -> None:
         self._reference = reference
-        self._scope = f"repository:{reference.api_repository}:{actions}"
-        self._plain_http = plain_http
-        self._basic_auth: str | None = None
+        self._connection = connection
+        self._credentials = credentials
+        self._lookup_problem: str | None = None
         self._challenge: str | None = None
-        self._header: str | None = None
-        self._renew_at = 0.0
+        self._headers: dict[Scopes, tuple[str | None, float]] = {}
         self._lock = threading.Lock()
 
-    @property
-    def has_credentials(self) -> bool:
-        return self._basic_auth is not None
+    def describe(self) -> str:
+        if self._credentials:
+            return f"with the credentials from {self._credentials.origin}"
+        return f"and {self._lookup_problem or 'no credentials are stored'}"
 
-    def header(self) -> str | None:
-        with self._lock:
-            if self._challenge and time.monotonic() >= self._renew_at:
-                self._answer(self._challenge)
-            return self._header
-
-    def challenged(self, challenge: str) -> None:
+    def header(self, scopes: Scopes) -> str | None:
         with self._lock:
             if self._challenge is None:
-                self._load_credentials()
-            self._challenge, self._renew_at = challenge, 0.0
+                return None
+            header, renew_at = self._headers.get(scopes, (None, 0.0))
+            if time.monotonic() >= renew_at:
+                header, _ = self._headers[scopes] = self._answer(self._challenge, scopes)
+            return header
 
-    def _load_credentials(self) -> None:
-        path = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"
-        self._auth_config = read_json(path) if path.is_file() else {}
-        host = _DOCKER_HUB_KEY if self._reference.on_docker_hub else self._reference.api_host
-        spelled = [key for key in self._auth_config.get("auths", {}) if key.split("://")[-1].split("/")[0] == host]
-        any(map(self._load_auth, dict.fromkeys([host, *spelled])))
+    def challenged(self, challenge: str, scopes: Scopes, refused: str | None) -> None:
+        with self._lock:
+            if self._challenge is None and self._credentials is None:
+                try:
+                    self._credentials = find_credentials(self._reference)
+                except OvshipError as error:
+                    # A public image needs no credentials, so this is only told if access is denied.
+                    self._lookup_problem = ". ".join(filter(None, (error.message, error.hint))).rstrip(".")
+            self._challenge = challenge
+            # Another thread may have renewed it already.
+            if scopes in self._headers and self._headers[scopes][0] == refused:
+                del self._headers[scopes]
 
-    def _answer(self, challenge: str) -> None:
-        basic = f"Basic {self._basic_auth}" if self._basic_auth else None
+    def _basic(self) -> str | None:
+        found = self._credentials
+        return f"Basic {get_basic_auth(found.username, found.secret)}" if found else None
+
+    def _answer(self, challenge: str, scopes: Scopes) -> tuple[str | None, float]:
         if not challenge.lower().startswith("bearer"):
-            self._header, self._renew_at = basic, float("inf")
-            return
-        asked = parse_auth_header(challenge)
-        if not (asked.realm or "").startswith(("https://", "http://") if self._plain_http else "https://"):
-            raise OvshipError(f"{self._reference.api_host} asks for a login at {asked.realm!r}, which is not HTTPS")
-        # Everything that the job needs is asked for at once; a first HEAD would only earn a pull token.
-        query = {"service": asked.service, "scope": self._scope}
-        reply = self.session.get(asked.realm, params=query, headers={"Authorization": basic}, timeout=TIMEOUT_SECONDS)
-        if reply.status_code in (401, 403):
-            self._header, self._renew_at = None, float("inf")  # the registry's next refusal is then reported
-            return
-        if not reply.ok:
-            raise OvshipError(f"the token service of {self._reference.api_host} failed (HTTP {reply.status_code})")
-        grant = reply.json()
-        self._header = f"Bearer {grant.get('token') or grant.get('access_token')}"
-        self._renew_at = time.monotonic() + float(grant.get("expires_in") or _DEFAULT_TOKEN_SECONDS) / 2
+            return self._basic(), float("inf")
+        asked, started = parse_auth_header(challenge), time.monotonic()
+        reply = self._ask_for_token(asked.realm or "", asked.service, scopes)
+        content = b"".join(self._connection.chunks(reply, MAX_DOCUMENT_BYTES))
+        if reply.status_code in (400, 401, 403):
+            return None, float("inf")  # the registry's next refusal is then reported
+        service = f"the token service of {self._reference.api_host}"
+        if reply.status_code != 200:
+            raise OvshipError(f"{service} failed (HTTP {reply.status_code})")
+        try:
+            grant = _Grant.model_validate_json(content)
+        except ValidationError:
+            grant = _Grant()
+        if not (token := grant.token or grant.access_token):
+            raise OvshipError(f"{service} answered without a token")
+        return f"Bearer {token}", started + (grant.expires_in or _DEFAULT_TOKEN_SECONDS) / 2
+
+    def _ask_for_token(self, realm: str, service: str | None, scopes: Scopes) -> requests.Response:
+        named = {"service": service} if service else {}
+        if self._credentials and self._credentials.is_identity_token:
+            form = named | {"grant_type": "refresh_token", "refresh_token": self._credentials.secret}
+            body = urlencode(form | {"client_id": "ovship", "scope": " ".join(scopes)}).encode()
+            headers = {"Content-Type": "application/x-www-form-urlencoded"}
+            # A redirect would carry the body, and the secret in it, to another host.
+            reply = self._connection.send(
+                "POST", realm, headers, body, authorization=None, meant_for=realm, follow=False
+            )
+            if reply.status_code not in (404, 405):
+                return reply
+            reply.close()
+        url = f"{realm}{'&' if '?' in realm else '?'}{urlencode({**named, 'scope': scopes}, doseq=True)}"
+        return self._connection.send("GET", url, {}, authorization=self._basic(), meant_for=realm)

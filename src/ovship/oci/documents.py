@@ -15,7 +15,10 @@ MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
 CONFIG = "application/vnd.oci.image.config.v1+json"
 LAYER = "application/vnd.oci.image.layer.v1.tar"
+EMPTY = "application/vnd.oci.empty.v1+json"
+TITLE = "org.opencontainers.image.title"
 DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+DOCKER_CONFIG = "application/vnd.docker.container.image.v1+json"
 DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
 DOCKER_LAYERS = {
     "application/vnd.docker.image.rootfs.diff.tar": LAYER,
@@ -66,6 +69,11 @@ class Descriptor(Document):
     size: int = Field(ge=0)
     annotations: dict[str, str] | None = None
     platform: Platform | None = None
+    artifact_type: str | None = None
+
+
+def describe(content: bytes, media_type: str) -> Descriptor:
+    return Descriptor(media_type=media_type, digest=digest_of(content), size=len(content))
 
 
 class Manifest(Document):
@@ -74,12 +82,23 @@ class Manifest(Document):
     config: Descriptor
     layers: list[Descriptor]
     annotations: dict[str, str] | None = None
+    artifact_type: str | None = None
+    subject: Descriptor | None = None
+
+    @property
+    def is_image(self) -> bool:
+        return self.config.media_type in (CONFIG, DOCKER_CONFIG)
+
+    @property
+    def blobs(self) -> list[Descriptor]:
+        return list({blob.digest: blob for blob in (*self.layers, self.config)}.values())
 
 
 class Index(Document):
     schema_version: int = 2
     media_type: str = INDEX
     manifests: list[Descriptor] | None = None
+    annotations: dict[str, str] | None = None
 
 
 class RootFs(Document):

@@ -1,74 +1,101 @@
 """Layers as streams of bytes. Headers hold only constants, so equal files give equal digests."""
 
-import io
 import tarfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from ovship.errors import OvshipError
-from ovship.files import CHUNK_BYTES, read_chunks
+from ovship.files import CHUNK_BYTES
 from ovship.oci.documents import Descriptor
 from ovship.oci.layout import Layout
+
+WHITEOUT = ".wh."
+OPAQUE = ".wh..wh..opq"
+# tarfile copies what is left of its buffer at every read, which a larger one makes slow for small files.
+_TAR_BUFFER_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
 class Member:
-    """A file if it has a source, a link if it has a target, and otherwise a folder."""
+    """A file if it has a source or content, a link if it has a target, and otherwise a folder."""
 
     name: str
     source: Path | None = None
     link_target: str | None = None
     mode: int = 0o755
+    content: bytes | None = None
 
     @property
+    def is_file(self) -> bool:
+        return self.source is not None or self.content is not None
+
+    @cached_property
     def size(self) -> int:
-        return self.source.stat().st_size if self.source else 0
+        return self.source.stat().st_size if self.source else len(self.content or b"")
 
 
-def tar_chunks(members: Sequence[Member]) -> Iterator[bytes]:
+def file_range(path: Path, start: int, end: int) -> Iterator[bytes]:
+    with path.open("rb", buffering=0) as file:
+        file.seek(start)
+        while start < end:
+            if not (chunk := file.read(min(CHUNK_BYTES, end - start))):
+                raise OvshipError(f"{path} became shorter while it was being read")
+            start += len(chunk)
+            yield chunk
+
+
+def _parts(members: Sequence[Member]) -> Iterator[tuple[bytes | Path, int]]:
     parents = {str(parent) for member in members for parent in PurePosixPath(member.name).parents[:-1]}
     by_name = {name: Member(name) for name in parents} | {member.name: member for member in members}
     for name in sorted(by_name, key=lambda name: name.split("/")):
         member = by_name[name]
-        header = tarfile.TarInfo(name)
-        header.mode, header.size, header.linkname = member.mode, member.size, member.link_target or ""
-        header.type = tarfile.REGTYPE if member.source else tarfile.SYMTYPE if header.linkname else tarfile.DIRTYPE
+        info = tarfile.TarInfo(name)
+        info.mode, info.size, info.linkname = member.mode, member.size, member.link_target or ""
+        info.type = tarfile.REGTYPE if member.is_file else tarfile.SYMTYPE if info.linkname else tarfile.DIRTYPE
         # GNU headers, because some scanners misread PAX sizes above 8 GiB.
-        yield header.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
-        if member.source:
-            yield from _exactly(member.source, header.size)
-            yield bytes(-header.size % tarfile.BLOCKSIZE)
-    yield bytes(2 * tarfile.BLOCKSIZE)
+        header = info.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+        padding = -member.size % tarfile.BLOCKSIZE
+        yield header, len(header)
+        yield member.source or member.content or b"", member.size
+        yield bytes(padding), padding
+    yield bytes(2 * tarfile.BLOCKSIZE), 2 * tarfile.BLOCKSIZE
 
 
-def _exactly(path: Path, size: int) -> Iterator[bytes]:
-    for chunk in read_chunks(path):
-        size -= len(chunk)
-        yield chunk
-    if size:
-        raise OvshipError(f"{path} changed while it was being packed")
+def tar_size(members: Sequence[Member]) -> int:
+    return sum(size for _, size in _parts(members))
 
 
-class _ChunkReader(io.RawIOBase):
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = iter(chunks)
-
-    def read(self, size: int = -1) -> bytes:
-        # tarfile's stream mode takes pieces of any size.
-        return next(self._chunks, b"")
+def tar_chunks(members: Sequence[Member], start: int = 0, end: int | None = None) -> Iterator[bytes]:
+    """The archive, or a range of it."""
+    position = 0
+    for part, size in _parts(members):
+        first, last = max(start - position, 0), size if end is None else min(end - position, size)
+        if first < last:
+            yield from file_range(part, first, last) if isinstance(part, Path) else [part[first:last]]
+        position += size
 
 
 def read_members(layout: Layout, layer: Descriptor) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
     """Each entry, with the archive to read it from. The layer's digest is checked at the end."""
+    from ovship.oci.compression import decompressed
+
     chunks = layout.blob_chunks(layer)
-    try:
-        with tarfile.open(fileobj=_ChunkReader(chunks), mode="r|*", bufsize=CHUNK_BYTES, encoding="utf-8") as archive:
-            for header in archive:
-                yield header, archive
-    except tarfile.TarError as error:
-        raise OvshipError(
-            f"the layer {layer.digest} ({layer.media_type}) is not a plain or gzip tar: {error}"
-        ) from None
+    with tarfile.open(fileobj=decompressed(chunks), mode="r|", bufsize=_TAR_BUFFER_BYTES, encoding="utf-8") as archive:
+        for header in archive:
+            yield header, archive
     for _ in chunks:
         pass
+
+
+@contextmanager
+def damage_explained(layer: Descriptor) -> Iterator[None]:
+    """Goes around a loop over `read_members`, whose body reads from the archive too."""
+    from ovship.oci.compression import DAMAGE
+
+    try:
+        yield
+    except (tarfile.TarError, *DAMAGE) as error:
+        raise OvshipError(f"the layer {layer.digest} ({layer.media_type}) is not a valid tar: {error}") from None

@@ -1,28 +1,36 @@
 """An OCI layout folder: the local store, and what `--layout` names."""
 
 import hashlib
+import itertools
 import time
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ovship import places
+from filelock import FileLock, Timeout
+
+from ovship import places, progress
 from ovship.errors import InputError, OvshipError
 from ovship.files import read_chunks, write_hashed
 from ovship.oci.documents import MAX_DOCUMENT_BYTES, Descriptor, Index
 from ovship.oci.reference import Reference
-from ovship.staging import WORK_FOLDER, disk_full_explained, locked, replace_file
+from ovship.staging import WORK_FOLDER, disk_full_explained, locked, remove, replace_file
 
 REF_NAME = "org.opencontainers.image.ref.name"
-_MARKER = "oci-layout"
-_ABANDONED_SECONDS = 3600
+MARKER = "oci-layout"
+MARKER_CONTENT = b'{"imageLayoutVersion":"1.0.0"}'
 
 
 class Layout:
     def __init__(self, root: Path | None = None) -> None:
         self.root = root or places.home() / "images"
+        self.work = self.root / WORK_FOLDER
+        self.downloads = self.work / "downloads"
         self._index_path = self.root / "index.json"
+
+    def exists(self) -> bool:
+        return (self.root / MARKER).exists()
 
     def blob_path(self, digest: str) -> Path:
         return self.root.joinpath("blobs", *digest.split(":"))
@@ -31,17 +39,23 @@ class Layout:
         path = self.blob_path(blob.digest)
         return path.is_file() and path.stat().st_size == blob.size
 
-    def blob_chunks(self, blob: Descriptor, *, checked: bool = True) -> Iterator[bytes]:
-        """If `checked`, raises at the end unless the content has its digest."""
+    def blob_chunks(self, blob: Descriptor) -> Iterator[bytes]:
+        """Raises at the end unless the content has its digest."""
         if not self.has_blob(blob):
             raise self._damaged(blob)
         digest = hashlib.sha256()
         for chunk in read_chunks(self.blob_path(blob.digest)):
-            if checked:
-                digest.update(chunk)
+            digest.update(chunk)
             yield chunk
-        if checked and f"sha256:{digest.hexdigest()}" != blob.digest:
+        if f"sha256:{digest.hexdigest()}" != blob.digest:
             raise self._damaged(blob)
+
+    def check_blob(self, blob: Descriptor) -> None:
+        for _ in self.blob_chunks(blob):
+            pass
+
+    def blob_paths(self) -> list[Path]:
+        return list((self.root / "blobs" / "sha256").glob("*"))
 
     def read_document(self, blob: Descriptor) -> bytes:
         if blob.size > MAX_DOCUMENT_BYTES:
@@ -54,8 +68,8 @@ class Layout:
         )
 
     def add_blob(self, chunks: Iterable[bytes], media_type: str, expected: str | None = None) -> Descriptor:
-        self.prepare()
-        partial = self.root / WORK_FOLDER / f"blob-{uuid.uuid4().hex}"
+        """Call this under `in_use`."""
+        partial = self.work / f"blob-{uuid.uuid4().hex}"
         try:
             with disk_full_explained(self.root):
                 digest = f"sha256:{write_hashed(partial, chunks)}"
@@ -68,16 +82,16 @@ class Layout:
         return Descriptor(media_type=media_type, digest=digest, size=size)
 
     def prepare(self) -> None:
-        if (self.root / _MARKER).exists() and (self.root / WORK_FOLDER).exists():
+        if self.exists() and self.work.exists():
             return
-        ours = {WORK_FOLDER, "blobs", "index.json", _MARKER, "lost+found"}
-        if self.root.exists() and not (self.root / _MARKER).exists() and {p.name for p in self.root.iterdir()} - ours:
+        ours = {WORK_FOLDER, "blobs", "index.json", MARKER, "lost+found"}
+        if self.root.exists() and not self.exists() and {p.name for p in self.root.iterdir()} - ours:
             raise InputError(f"{self.root} is neither empty nor an OCI layout", hint="Give --layout a new folder.")
         with locked(self._index_path):
             (self.root / "blobs" / "sha256").mkdir(parents=True, exist_ok=True)
             if not self._index_path.exists():
                 replace_file(self._index_path, Index(manifests=[]).to_bytes())
-            replace_file(self.root / _MARKER, b'{"imageLayoutVersion":"1.0.0"}')
+            replace_file(self.root / MARKER, MARKER_CONTENT)
 
     def _index(self) -> Index:
         if not self._index_path.exists():
@@ -88,11 +102,9 @@ class Layout:
         return self._index().manifests or []
 
     def find(self, reference: Reference) -> Descriptor | None:
-        by_digest = next((image for image in self.images() if image.digest == reference.digest), None)
-        return by_digest or self.find_name(str(reference))
-
-    def find_name(self, name: str) -> Descriptor | None:
-        return next((image for image in self.images() if name_of(image) == name), None)
+        if reference.digest:
+            return next((image for image in self.images() if image.digest == reference.digest), None)
+        return next((image for image in self.images() if name_of(image) == str(reference)), None)
 
     def tag(self, reference: Reference, image: Descriptor) -> None:
         """Call this last: an image exists once it is named."""
@@ -103,14 +115,56 @@ class Layout:
             others = [other for other in index.manifests or [] if name_of(other) != name]
             named = image.model_copy(update={"annotations": {REF_NAME: name}})
             replace_file(self._index_path, index.model_copy(update={"manifests": [*others, named]}).to_bytes())
-        self._sweep_partial_blobs()
 
-    def _sweep_partial_blobs(self) -> None:
-        """Those of killed runs. One that is being written has a recent time."""
-        for partial in (self.root / WORK_FOLDER).glob("blob-*"):
+    def untag(self, names: Collection[str | None]) -> None:
+        with locked(self._index_path):
+            index = self._index()
+            kept = [image for image in index.manifests or [] if name_of(image) not in names]
+            replace_file(self._index_path, index.model_copy(update={"manifests": kept}).to_bytes())
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keeps a clean-up from taking blobs that have no name yet. Any number of runs may hold this."""
+        self.prepare()
+        path = self.work / f"use-{uuid.uuid4().hex}"
+        lease = FileLock(path)
+        with locked(self.work):
+            if not self._has_users():
+                self._remove_partial_blobs()
+            lease.acquire()
+        try:
+            yield
+        finally:
+            lease.release()
             with suppress(OSError):
-                if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
-                    partial.unlink()
+                path.unlink()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Waits until no run uses the layout, and keeps new ones out."""
+        for tries in itertools.count():
+            with locked(self.work):
+                if not self._has_users():
+                    self._remove_partial_blobs()
+                    yield
+                    return
+            if not tries:
+                progress.note(f"Waiting for another run that is using {self.root}")
+            time.sleep(0.2)
+
+    def _has_users(self) -> bool:
+        for path in self.work.glob("use-*"):
+            try:
+                with FileLock(path, timeout=0):
+                    pass
+            except Timeout:
+                return True
+            path.unlink(missing_ok=True)  # a killed run's
+        return False
+
+    def _remove_partial_blobs(self) -> None:
+        for partial in self.work.glob("blob-*"):
+            remove(partial)
 
 
 def name_of(image: Descriptor) -> str | None:

@@ -1,6 +1,7 @@
 """Image references: `[oci://][host/]repository[:tag][@digest]`."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ovship.errors import InputError
@@ -11,7 +12,7 @@ _MAX_LENGTH = 512
 _PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
 _HOST = r"(?:[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?|\[[0-9a-f:]+\])(?::(?P<port>\d{1,5}))?"
 _REST = rf"(?P<repository>{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?(?:@(?P<digest>{DIGEST}))?"
-_DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
+DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 
 @dataclass(frozen=True)
@@ -36,17 +37,27 @@ class Reference:
         tag = match["tag"] or (None if match["digest"] else "latest")
         return cls(host, match["repository"], tag, match["digest"])
 
+    @classmethod
+    def of_registry(cls, text: str) -> "Reference":
+        """A host with no repository, from a host, a URL or an image's reference."""
+        host = text.strip().rpartition("://")[2].partition("/")[0]
+        with suppress(InputError):
+            if parsed := cls.parse(f"{host}/any").host:
+                return cls(parsed, "", None)
+        # The text is left out, since a URL may hold a password.
+        raise InputError("that is not a registry's host", hint="Write it as registry.example.com or localhost:5000.")
+
     def __str__(self) -> str:
         name = f"{self.host}/{self.repository}" if self.host else self.repository
         return name + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
 
     @property
     def on_docker_hub(self) -> bool:
-        return self.host is None or self.host in _DOCKER_HUB
+        return self.host is None or self.host in DOCKER_HUB
 
     @property
     def api_host(self) -> str:
-        return _DOCKER_HUB[-1] if self.on_docker_hub else str(self.host)
+        return DOCKER_HUB[-1] if self.on_docker_hub else str(self.host)
 
     @property
     def api_repository(self) -> str:

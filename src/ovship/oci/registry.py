@@ -1,152 +1,174 @@
-"""One repository of a registry, over the distribution API. Blobs stream in both directions."""
+"""One repository of a registry, over the distribution API."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from http.cookiejar import DefaultCookiePolicy
-from urllib.parse import urljoin, urlsplit
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from urllib.parse import urljoin
 
 import requests
 
-from ovship.errors import OvshipError, UnavailableError
-from ovship.files import CHUNK_BYTES
-from ovship.oci.auth import TIMEOUT_SECONDS, RegistryAuth
-from ovship.oci.documents import MANIFEST_TYPES, MAX_DOCUMENT_BYTES, Descriptor, digest_of
-from ovship.oci.errors import NotFoundError
+from ovship.errors import OvshipError
+from ovship.oci.access import Access
+from ovship.oci.auth import RegistryAuth
+from ovship.oci.connection import Body, Connection, origin
+from ovship.oci.credentials import Credentials
+from ovship.oci.documents import MANIFEST_TYPES, MAX_DOCUMENT_BYTES, Descriptor, describe, digest_of
+from ovship.oci.errors import NotFoundError, RefusedError, TransientError
 from ovship.oci.reference import Reference
+
+_ACCEPT_MANIFESTS = {"Accept": ", ".join(MANIFEST_TYPES)}
+# The first try may lack a token, and the second one's may expire on the way.
+_AUTH_TRIES = 3
 
 
 @dataclass(frozen=True)
-class _Body:
-    """Has a length, so that it is not sent chunked, and starts afresh if it must be sent again."""
-
-    size: int
-    open_chunks: Callable[[], Iterator[bytes]]
-
-    def __len__(self) -> int:
-        return self.size
-
-    def __iter__(self) -> Iterator[bytes]:
-        return self.open_chunks()
-
-
-def _origin(url: str) -> tuple[str, str | None, int]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    content: bytes
+    location: str | None
+    """Absolute."""
 
 
 class Registry:
-    def __init__(self, reference: Reference, *, plain_http: bool, for_push: bool = False) -> None:
-        self._reference = reference
-        self._plain_http = plain_http and not reference.on_docker_hub
-        self._base = f"{'http' if self._plain_http else 'https'}://{reference.api_host}/v2/{reference.api_repository}/"
-        self._session = requests.Session()
-        # A client that returns cookies is taken for a browser by Harbor, which then demands a CSRF token.
-        self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
-        self._session.auth = lambda request: request  # keeps .netrc from replacing our header
-        actions = "pull,push" if for_push else "pull"
-        self._auth = RegistryAuth(reference, actions, self._session, plain_http=self._plain_http)
+    def __init__(
+        self, reference: Reference, access: Access, *, for_push: bool = False, credentials: Credentials | None = None
+    ) -> None:
+        self.reference = reference
+        self.host = reference.api_host
+        access = replace(access, plain_http=access.plain_http and not reference.on_docker_hub)
+        self.connection = Connection(self.host, access)
+        self._base = f"{'http' if access.plain_http else 'https'}://{self.host}/v2/{reference.api_repository}/"
+        self._auth = RegistryAuth(reference, self.connection, credentials)
+        # Everything that the job needs is asked for at once; a first HEAD would only earn a pull token.
+        scope = f"repository:{reference.api_repository}:{'pull,push' if for_push else 'pull'}"
+        self._scopes = (scope,) if reference.repository else ()
 
     def close(self) -> None:
-        self._session.close()
+        self.connection.close()
+
+    def check_login(self) -> None:
+        self.call("GET", "/v2/")
 
     def has_blob(self, blob: Descriptor) -> bool:
-        with self._request("HEAD", f"blobs/{blob.digest}", accept=(200, 404)) as reply:
-            return reply.status_code == 200
+        return self.call("HEAD", f"blobs/{blob.digest}", accept=(200, 404)).status == 200
 
-    def put_blob(self, blob: Descriptor, open_chunks: Callable[[], Iterator[bytes]]) -> None:
-        """One PUT of known length, which is the only form that every registry takes."""
-        with self._request("POST", "blobs/uploads/", accept=(202,)) as started:
-            location = urljoin(started.url, started.headers.get("Location", ""))
-        url = f"{location}{'&' if '?' in location else '?'}digest={blob.digest}"
-        headers = {"Content-Type": "application/octet-stream"}
-        with self._request("PUT", url, headers, _Body(blob.size, open_chunks) if blob.size else b"", accept=(201,)):
-            pass
+    def has_manifest(self, name: str) -> bool:
+        return self.call("HEAD", f"manifests/{name}", _ACCEPT_MANIFESTS, accept=(200, 404)).status == 200
 
-    def blob_chunks(self, blob: Descriptor) -> Iterator[bytes]:
-        with self._request("GET", f"blobs/{blob.digest}", {"Accept-Encoding": "identity"}) as reply:
-            yield from self._at_most(reply, blob.size)
+    def blob_chunks(self, blob: Descriptor, offset: int = 0) -> Iterator[bytes]:
+        """One try at the bytes from `offset` on. The caller checks the digest."""
+        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={offset}-"} if offset else {})
+        reply = self._open("GET", f"blobs/{blob.digest}", headers, None, accept=(200, 206))
+        # A registry without ranges sends it all.
+        position = offset if reply.status_code == 206 else 0
+        for chunk in self.connection.chunks(reply, blob.size - position):
+            if wanted := chunk[max(0, offset - position) :]:
+                yield wanted
+            position += len(chunk)
+        if position < blob.size:
+            raise TransientError(f"{self.host} sent only a part of {blob.digest}")
 
-    def put_manifest(self, name: str, content: bytes, media_type: str) -> None:
-        with self._request("PUT", f"manifests/{name}", {"Content-Type": media_type}, content, accept=(200, 201)):
-            pass
+    def read_document(self, blob: Descriptor) -> bytes:
+        if blob.media_type in MANIFEST_TYPES:
+            return self.get_manifest(blob.digest)[1]
+        return self._checked(self.call("GET", f"blobs/{blob.digest}").content, blob.digest)
+
+    def put_manifest(self, name: str, content: bytes, media_type: str) -> Reply:
+        return self.call("PUT", f"manifests/{name}", {"Content-Type": media_type}, content, accept=(200, 201))
 
     def get_manifest(self, name: str) -> tuple[Descriptor, bytes]:
-        with self._request("GET", f"manifests/{name}", {"Accept": ", ".join(MANIFEST_TYPES)}) as reply:
-            content = b"".join(self._at_most(reply, MAX_DOCUMENT_BYTES))
-            media_type = reply.headers.get("Content-Type", "").partition(";")[0]
-        if name.startswith("sha256:") and digest_of(content) != name:
-            raise OvshipError(f"the manifest {name} of {self._reference} arrived damaged")
-        return Descriptor(media_type=media_type, digest=digest_of(content), size=len(content)), content
+        reply = self.call("GET", f"manifests/{name}", _ACCEPT_MANIFESTS)
+        media_type = reply.headers.get("Content-Type", "").partition(";")[0]
+        if media_type not in MANIFEST_TYPES:
+            raise OvshipError(f"{self.host} answered for {self.reference} with {media_type[:100]!r}, not a manifest")
+        promised = name if name.startswith("sha256:") else reply.headers.get("Docker-Content-Digest", "")
+        content = self._checked(reply.content, promised) if promised.startswith("sha256:") else reply.content
+        return describe(content, media_type), content
 
-    def _at_most(self, reply: requests.Response, limit: int) -> Iterator[bytes]:
-        for chunk in reply.iter_content(CHUNK_BYTES):
-            limit -= len(chunk)
-            if limit < 0:
-                raise OvshipError(f"{self._reference.api_host} sent more than was asked for of {self._reference}")
-            yield chunk
+    def _checked(self, content: bytes, digest: str) -> bytes:
+        if digest_of(content) != digest:
+            raise OvshipError(f"the document {digest} of {self.reference} arrived damaged")
+        return content
 
-    @contextmanager
-    def _request(
+    def call(
         self,
         method: str,
         path: str,
-        headers: dict[str, str] | None = None,
-        body: bytes | _Body | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
         *,
         accept: tuple[int, ...] = (200,),
-    ) -> Iterator[requests.Response]:
+    ) -> Reply:
+        """For requests that may safely be repeated."""
+        return self.connection.retrying(lambda: self.call_once(method, path, headers, body, accept=accept))
+
+    def call_once(
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | Body | None = None,
+        *,
+        accept: tuple[int, ...] = (200,),
+        also_pull: str | None = None,
+        patience: float = 0,
+    ) -> Reply:
+        reply = self._open(method, path, headers or {}, body, accept=accept, also_pull=also_pull, patience=patience)
+        content = b"".join(self.connection.chunks(reply, MAX_DOCUMENT_BYTES))
+        location = reply.headers.get("Location")
+        return Reply(reply.status_code, reply.headers, content, location and urljoin(reply.url, location))
+
+    def _open(
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes | Body | None,
+        *,
+        accept: tuple[int, ...],
+        also_pull: str | None = None,
+        patience: float = 0,
+    ) -> requests.Response:
         url = urljoin(self._base, path)
-        if not self._plain_http and not url.startswith("https://"):
-            raise OvshipError(f"{self._reference.api_host} asks for an upload over plain HTTP")
-        # An upload may be sent to other storage, which must not see the registry's credentials.
-        own = _origin(url) == _origin(self._base)
-
-        def send() -> requests.Response:
-            authorization = {"Authorization": self._auth.header() if own else None}
-            return self._session.request(
-                method, url, headers=authorization | (headers or {}), data=body, stream=True, timeout=TIMEOUT_SECONDS
+        scopes = (*self._scopes, f"repository:{also_pull}:pull") if also_pull else self._scopes
+        tried: list[str | None] = []
+        header = self._auth.header(scopes)
+        while True:
+            reply = self.connection.send(
+                method, url, headers, body, authorization=header, meant_for=self._base, patience=patience
             )
-
-        try:
-            reply = send()
+            if reply.status_code in accept:
+                return reply
+            said = self._said(reply)
             challenge = reply.headers.get("WWW-Authenticate")
-            if reply.status_code == 401 and challenge and _origin(reply.url) == _origin(self._base):
-                reply.close()
-                self._auth.challenged(challenge)
-                reply = send()
-            with reply:
-                if reply.status_code not in accept:
-                    raise self._refusal(reply)
-                yield reply
-        except requests.RequestException as error:
-            raise self._unreachable(error) from None
+            tried.append(header)
+            # Storage that the registry redirects to has no say in where the credentials go.
+            ours = origin(reply.url) == origin(self._base)
+            if not (reply.status_code == 401 and challenge and ours) or len(tried) == _AUTH_TRIES:
+                break
+            self._auth.challenged(challenge, scopes, header)
+            if (header := self._auth.header(scopes)) in tried:
+                break
+        raise self._refusal(method, reply.status_code, said)
 
-    def _refusal(self, reply: requests.Response) -> OvshipError:
-        host, status = self._reference.api_host, reply.status_code
-        said = ""
-        with suppress(ValueError, LookupError, TypeError):
-            first = reply.json()["errors"][0]
-            said = f", {first['code']}: {first['message']}"[:300]
+    def _said(self, reply: requests.Response) -> str:
+        with suppress(OvshipError, ValueError, LookupError, TypeError, RecursionError):
+            first = json.loads(b"".join(self.connection.chunks(reply, MAX_DOCUMENT_BYTES)))["errors"][0]
+            return f", {first['code']}: {first['message']}"[:300]
+        return ""
+
+    def _refusal(self, method: str, status: int, said: str) -> OvshipError:
+        answer = f"HTTP {status}{said}"
+        subject = self.reference if self.reference.repository else "its API"
         if status in (401, 403):
-            cause = "with the stored credentials" if self._auth.has_credentials else "and no credentials are stored"
-            return OvshipError(
-                f"{host} denied access to {self._reference} (HTTP {status}{said}), {cause}",
-                hint=f"Check the name, and run `docker login {host}`.",
+            return RefusedError(
+                f"{self.host} denied access to {subject} ({answer}), {self._auth.describe()}",
+                status,
+                hint=f"Check the name, and run `ovship login {self.reference.host or self.host}`.",
             )
         if status == 404:
-            return NotFoundError(f"{self._reference} was not found in the registry (HTTP 404{said})")
-        return OvshipError(f"{host} refused a {reply.request.method} for {self._reference} (HTTP {status}{said})")
-
-    def _unreachable(self, error: BaseException) -> OvshipError:
-        # The innermost error says what happened, and holds no URL with an upload's signature.
-        while inner := error.__cause__ or error.__context__:
-            error = inner
-        cause = str(error)
-        speaks_http = "WRONG_VERSION_NUMBER" in cause or "record layer" in cause
-        return UnavailableError(
-            f"cannot reach the registry {self._reference.api_host}: {cause}",
-            hint="It seems to speak plain HTTP; pass --plain-http."
-            if speaks_http
-            else "Check the name and the network.",
-        )
+            return NotFoundError(f"{subject} was not found in the registry {self.host} ({answer})")
+        hint = "The registry, or a proxy in front of it, limits the size of a request." if status == 413 else None
+        return RefusedError(f"{self.host} refused a {method} for {subject} ({answer})", status, hint=hint)

@@ -10,15 +10,27 @@ import time
 from contextlib import contextmanager
 from urllib.parse import parse_qs, urlsplit
 
-from support.commands import background, free_port, program, wait_until
+from support.commands import background, free_port, program, run, wait_until
 from support.servers import http_server
 
 USER, PASSWORD = "ci", "s3cret:with a colon"
+IDENTITY_TOKEN = "a refresh/token"
 BASIC = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
 
 
+def private_authority(folder):
+    """Writes ca.crt, and the certificate and key that it signs for 127.0.0.1."""
+    common = ("req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2")
+    authority = ("-subj", "/CN=Test authority", "-addext", "keyUsage=keyCertSign")
+    run("openssl", *common, *authority, "-keyout", "ca.key", "-out", "ca.crt", cwd=folder)
+    leaf = ("-subj", "/CN=registry", "-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE")
+    signed = ("-CA", "ca.crt", "-CAkey", "ca.key")
+    run("openssl", *common, *leaf, *signed, "-keyout", "server.key", "-out", "server.pem", cwd=folder)
+    return folder / "ca.crt"
+
+
 @contextmanager
-def docker_registry(folder, *, basic_auth=False):
+def docker_registry(folder, *, basic_auth=False, tls=False):
     port = free_port()
     config = {
         "version": "0.1",
@@ -31,6 +43,9 @@ def docker_registry(folder, *, basic_auth=False):
 
         (folder / "htpasswd").write_bytes(f"{USER}:".encode() + bcrypt.hashpw(PASSWORD.encode(), bcrypt.gensalt(4)))
         config["auth"] = {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}}
+    if tls:
+        private_authority(folder)
+        config["http"]["tls"] = {"certificate": str(folder / "server.pem"), "key": str(folder / "server.key")}
     (folder / "registry.yml").write_text(json.dumps(config))
 
     def listens():
@@ -61,18 +76,24 @@ def forward(request, upstream, body=None):
 
 
 @contextmanager
-def token_front(upstream, *, lifetime=60, delay=0):
+def token_front(upstream, *, lifetime=60, delay=0, claimed=None):
     """Docker's token flow, in front of a real registry. Yields its host and the tokens that it has granted."""
     granted = {}
 
     def answer(request):
         url = urlsplit(request.path)
         if url.path == "/token":
-            if request.headers.get("Authorization") != f"Basic {BASIC}":
+            form = parse_qs(request.read_body().decode() or url.query)
+            refreshes = request.command == "POST" and form["grant_type"] == ["refresh_token"]
+            if request.headers.get("Authorization") != f"Basic {BASIC}" and not (
+                refreshes and form["refresh_token"] == [IDENTITY_TOKEN]
+            ):
                 return request.reply(401)
             token = secrets.token_hex()
-            granted[token] = (time.monotonic() + lifetime, " ".join(parse_qs(url.query).get("scope", [])))
-            return request.reply(200, {"token": token, "expires_in": lifetime})
+            granted[token] = (time.monotonic() + lifetime, " ".join(form.get("scope", [])))
+            return request.reply(
+                200, {"access_token" if refreshes else "token": token, "expires_in": claimed or lifetime}
+            )
         expiry, scope = granted.get(request.headers.get("Authorization", "").removeprefix("Bearer "), (0, ""))
         if time.monotonic() > expiry or (request.command not in ("GET", "HEAD") and "push" not in scope):
             request.read_body()

@@ -88,14 +88,14 @@ def serving_memory(
 
 
 def together(memories: Iterable[Memory]) -> Memory:
-    """Several models in one server, which loads its libraries once."""
-    first, *others = memories
+    """Several models in one server. The embedded engine runs a process for each."""
+    parts = list(memories)
     return Memory(
-        first.weights + sum(other.weights for other in others),
-        first.cache + sum(other.cache for other in others),
-        first.working + sum(other.working for other in others),
-        first.process + sum(other.process - _PROCESS_BYTES for other in others),
-        first.on_gpu or any(other.on_gpu for other in others),
+        sum(part.weights for part in parts),
+        sum(part.cache for part in parts),
+        sum(part.working for part in parts),
+        sum(part.process for part in parts),
+        any(part.on_gpu for part in parts),
     )
 
 

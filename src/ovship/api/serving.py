@@ -1,15 +1,17 @@
 """What the engine is given to load."""
 
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from ovship import progress
 from ovship.api.places import PathLike, find_exported, own_repository
+from ovship.errors import InputError
 from ovship.export.options import ExportOptions
 from ovship.modelcar.options import StoreOptions
 
-if TYPE_CHECKING:
-    pass
+_LOOK_SECONDS = 0.1
 
 
 def locate(what: PathLike, *, store: StoreOptions = StoreOptions()) -> Path:
@@ -25,3 +27,18 @@ def locate(what: PathLike, *, store: StoreOptions = StoreOptions()) -> Path:
         return path
     with own_repository(str(path or text), ExportOptions(), "served") as exported:
         return exported.config_path.parent
+
+
+def wait_for_models(path: Path) -> None:
+    """KServe starts a modelcar and the server together, so the link to the model may come later."""
+    from ovship.repository.models import holds_models
+
+    def has_arrived() -> bool:
+        with suppress(OSError, InputError):  # half written
+            return path.is_file() or holds_models(path) or (path / "1").is_dir() or any(path.glob("*.safetensors"))
+        return False
+
+    if not has_arrived():
+        progress.note(f"Waiting for a model at {path}")
+    while not has_arrived():
+        time.sleep(_LOOK_SECONDS)

@@ -1,16 +1,17 @@
 import sys
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from ovship import api
+from ovship import api, progress
 from ovship.cli.options import Device, Servable
 from ovship.cli.output import Output, remark, say
 from ovship.errors import InputError
 
 if TYPE_CHECKING:
-    from ovship.engine.text import Message, Sampling, TextEngine
+    from ovship.engine.jobs import Message, Sampling
+    from ovship.engine.text import TextEngine
 
 
 def run(
@@ -25,16 +26,22 @@ def run(
     temperature: Annotated[float, typer.Option(min=0, max=2, help="0 takes the likeliest token.")] = 0.0,
     device: Device = None,
 ) -> None:
-    """Answer one prompt, or chat in the terminal."""
-    from ovship.engine.loading import choose_model, load_engine, text_models
+    """Answer one prompt, or chat in the terminal.
+
+    Example: ovship run models "What is the capital of France?"
+    """
+    from ovship.engine.jobs import Sampling
+    from ovship.engine.loading import choose_text_model, describe, load_engine
+    from ovship.engine.placement import Planner
 
     if prompt is None and not sys.stdin.isatty():
         prompt = sys.stdin.read().strip()
     if prompt == "" or (prompt is None and out.as_json):
         raise InputError("there is no prompt", hint="Give it as an argument, or on standard input.")
-    engine = load_engine(choose_model(text_models(api.locate(what, store=store)), model), device)
-    from ovship.engine.text import Sampling
-
+    chosen = choose_text_model(api.locate(what, store=store), model)
+    placement = Planner(device, one_sequence=True).place(chosen)
+    with progress.task(f"Loading {describe(chosen, placement)}"):
+        engine = cast("TextEngine", load_engine(chosen, placement))
     sampling = Sampling(max_tokens=max_tokens, temperature=temperature)
     if prompt is None:
         _chat(out, engine, sampling)
@@ -43,17 +50,19 @@ def run(
 
 
 def _answer(out: Output, engine: "TextEngine", messages: list["Message"], sampling: "Sampling") -> str:
-    if engine.has_chat_template:
-        generation = engine.submit_chat(messages, sampling)
-    else:
-        generation = engine.submit_text(messages[-1]["content"], sampling)
-    text = ""
-    with closing(engine.drain(generation)) as pieces:
-        for piece in pieces:
-            text += piece
+    from ovship.engine.jobs import Chat, TextJob
+
+    job = TextJob([Chat(messages) if engine.has_chat_template else messages[-1]["content"]], sampling, stream=True)
+    text, reasoning, finish_reason = "", "", None
+    with closing(engine.answer(job)) as deltas:
+        for delta in deltas:
             if not out.as_json:
-                say(piece, end="")
-    out.result({"model": engine.name, "text": text, "finish_reason": generation.finish_reason}, "")
+                say(
+                    delta.reasoning + ("\n\n" if reasoning and delta.content and not text else "") + delta.content,
+                    end="",
+                )
+            text, reasoning, finish_reason = text + delta.content, reasoning + delta.reasoning, delta.finish_reason
+    out.result({"model": engine.name, "text": text, "reasoning": reasoning, "finish_reason": finish_reason}, "")
     return text
 
 

@@ -1,30 +1,72 @@
-"""Finds the text generation models under a path, and loads them."""
+"""Finds the models under a path, and loads each into the engine for its task."""
 
+import importlib
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, cast
 
-from ovship import progress
-from ovship.errors import InputError
+from ovship.engine import jobs
+from ovship.engine.placement import Placement
+from ovship.errors import InputError, OvshipError, root_cause
 from ovship.repository.models import ServedModel, find_entries, open_entry
+from ovship.repository.server_config import Entry
+from ovship.targets.features import LLM_CALCULATOR
+from ovship.targets.releases import INSTALLED
+from ovship.tokenizer.compatibility import require_runnable_tokenizer
 
-if TYPE_CHECKING:
-    from ovship.engine.text import TextEngine
+
+@dataclass(frozen=True)
+class Task:
+    label: str
+    engine: str
+    """Imported only by the process that runs it."""
+    jobs: tuple[type, ...]
 
 
-def text_models(path: Path) -> list[ServedModel]:
+TASKS = {
+    LLM_CALCULATOR: Task("text generation", "text.TextEngine", (jobs.TextJob, jobs.TokenizeJob)),
+    "EmbeddingsCalculatorOV": Task("embeddings", "embeddings.EmbeddingEngine", (jobs.EmbeddingJob, jobs.TokenizeJob)),
+    "RerankCalculatorOV": Task("rerank", "rerank.RerankEngine", (jobs.RerankJob, jobs.TokenizeJob)),
+    "S2tCalculator": Task("speech to text", "transcription.TranscriptionEngine", (jobs.TranscriptionJob,)),
+    "T2sCalculator": Task("text to speech", "speech.SpeechEngine", (jobs.SpeechJob,)),
+    "ImageGenCalculator": Task("image generation", "diffusion.DiffusionEngine", (jobs.ImageJob,)),
+}
+
+
+class NotForEngineError(InputError):
+    """An entry that only OVMS runs."""
+
+
+def open_model(entry: Entry) -> ServedModel:
+    """With the graph's paths made absolute, as text: behind KServe's link, a resolved path does not exist."""
+    if not entry.folder.is_dir():
+        raise InputError(f"the folder of {entry.name} is missing: {entry.folder}")
+    model = open_entry(entry)
+    if model is None or model.graph.calculator not in TASKS:
+        kind = f"a graph of {model.graph.calculator}" if model else "a model without a graph"
+        raise NotForEngineError(f"{entry.name} is {kind}, which the embedded engine does not run")
+    options: dict[str, Any] = dict(model.graph.options)
+    if "draft_models_path" in options:
+        options["draft_models_path"] = os.path.abspath(entry.folder / options["draft_models_path"])
+    if "voices" in options:
+        options["voices"] = [
+            voice | {"path": os.path.abspath(entry.folder / voice.get("path", ""))} for voice in options["voices"]
+        ]
+    return replace(model, folder=Path(os.path.abspath(model.folder)), graph=replace(model.graph, options=options))
+
+
+def choose_text_model(path: Path, name: str | None) -> ServedModel:
     models = []
     for entry in find_entries(path):
-        model = open_entry(entry)
-        if model and model.graph.generates_text:
+        try:
+            model = open_model(entry)
+        except NotForEngineError:
+            continue
+        if model.graph.generates_text:
             models.append(model)
-        else:
-            progress.note(f"Leaving out {entry.name}: the engine runs text generation only")
     if not models:
-        raise InputError(f"{path} holds no text generation model")
-    return models
-
-
-def choose_model(models: list[ServedModel], name: str | None) -> ServedModel:
+        raise InputError(f"{path} holds no text generation model", hint="`ovship serve` runs the other tasks.")
     chosen = [model for model in models if name in (None, model.name)]
     if len(chosen) != 1:
         raise InputError(
@@ -34,8 +76,19 @@ def choose_model(models: list[ServedModel], name: str | None) -> ServedModel:
     return chosen[0]
 
 
-def load_engine(model: ServedModel, device: str | None) -> "TextEngine":
-    with progress.task(f"Loading {model.name}"):
-        from ovship.engine.text import TextEngine
+def describe(model: ServedModel, placement: Placement) -> str:
+    cache = f", with a KV cache of {placement.cache_tokens:,} tokens" if placement.cache_tokens else ""
+    return f"{model.name} on {placement.device}{cache}"
 
-        return TextEngine(model, device)
+
+def load_engine(model: ServedModel, placement: Placement) -> jobs.Engine:
+    require_runnable_tokenizer(model.folder, INSTALLED)
+    module, _, name = TASKS[model.graph.calculator].engine.partition(".")
+    engine = getattr(importlib.import_module(f"ovship.engine.{module}"), name)
+    try:
+        return cast(jobs.Engine, engine(model, placement))
+    except RuntimeError as error:
+        raise OvshipError(
+            f"{model.name} could not be loaded on {placement.device}: {root_cause(str(error))}",
+            hint="`ovship verify` on the same path looks for the cause.",
+        ) from None

@@ -7,19 +7,28 @@ class StopFilter:
     def __init__(self, stops: Sequence[str]) -> None:
         self._stops = [stop for stop in stops if stop]
         self._held = ""
-        self.stopped = False
+        self.matched = ""
+        self.rest = ""
+        """What followed the stop string in its piece."""
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self.matched)
 
     def feed(self, text: str) -> str:
         """What can be shown now. Text that may be the start of a stop string is held back."""
-        if self.stopped:
+        if not self._stops:
+            return text
+        if self.matched:
             return ""
         text = self._held + text
         found = [(text.index(stop) + len(stop), text.index(stop)) for stop in self._stops if stop in text]
         if found:
             # The one that ends first, so that the result does not depend on how the text was split.
-            self.stopped, self._held = True, ""
-            return text[: min(found)[1]]
-        earliest = max(0, len(text) - max(map(len, self._stops), default=0))
+            end, start = min(found)
+            self.matched, self.rest, self._held = text[start:end], text[end:], ""
+            return text[:start]
+        earliest = max(0, len(text) - max(map(len, self._stops)))
         starts = (at for at in range(earliest, len(text)) if any(stop.startswith(text[at:]) for stop in self._stops))
         cut = next(starts, len(text))
         self._held = text[cut:]

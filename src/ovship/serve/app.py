@@ -1,127 +1,138 @@
-"""The routes."""
+"""The table of routes, and those that run no model."""
 
-import asyncio
-import json
+import base64
+import hashlib
+import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing
+from collections.abc import Mapping
+from typing import Any
 
-from pydantic import ValidationError
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from ovship.engine.text import TextEngine
-from ovship.errors import InputError, OvshipError
-from ovship.report import first_problem
-from ovship.serve.batcher import Batcher
-from ovship.serve.wire import ChatRequest, Reply, error_body
+from ovship import __version__, places
+from ovship.engine.loading import TASKS
+from ovship.errors import OvshipError
+from ovship.files import read_text
+from ovship.serve import audio, chat, completions, images, responses, retrieval
+from ovship.serve.exchange import Endpoint, Handler, Service, error_response, json_response
+from ovship.serve.failures import ApiError
+from ovship.serve.runner import Runner
 
-MAX_BODY_BYTES = 16 << 20
-_CLIENT_LEFT = 499
+_MODEL_ROUTES: Mapping[str, Handler] = {
+    "chat/completions": chat.chat_completions,
+    "completions": completions.completions,
+    "responses": responses.responses,
+    "embeddings": retrieval.embeddings,
+    "rerank": retrieval.rerank,
+    "tokenize": retrieval.tokenize,
+    "audio/transcriptions": audio.transcriptions,
+    "audio/translations": audio.translations,
+    "audio/speech": audio.speech,
+    "images/generations": images.generations,
+    "images/edits": images.edits,
+}
 
 
-def _describe(error: Exception) -> tuple[str, int]:
+async def _describe_failure(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return error.detail, error.status_code
-    if isinstance(error, ClientDisconnect):
-        return "the client left", _CLIENT_LEFT
-    return str(error), 400 if isinstance(error, InputError) else 500
+        error = ApiError(error.status_code, f"{request.method} {request.scope['path']:.200}: {error.detail}")
+    return error_response(error if isinstance(error, OvshipError) else OvshipError("the server failed; see its log"))
 
 
-async def _error_response(_: Request, error: Exception) -> Response:
-    message, status = _describe(error)
-    return JSONResponse(error_body(message, status), status)
+def _page() -> tuple[str, dict[str, str]]:
+    """Its policy allows its own script and style, and no other source."""
+    html = read_text(places.templates() / "chat.html")
+    allowed = [
+        f"{tag}-src 'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+        for tag, text in re.findall(r"<(script|style)>(.*?)</\1>", html, re.DOTALL)
+    ]
+    policy = ["default-src 'none'", "connect-src 'self'", "img-src data:", "frame-ancestors 'none'", *allowed]
+    return html, {"Content-Security-Policy": "; ".join(policy)}
 
 
-async def _read_chat(request: Request) -> ChatRequest:
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > MAX_BODY_BYTES:
-            raise HTTPException(413, f"the request is larger than {MAX_BODY_BYTES >> 20} MiB")
-    try:
-        return ChatRequest.model_validate_json(body)
-    except ValidationError as error:
-        raise InputError(first_problem(error).replace("Extra inputs are not permitted", "not supported")) from None
+class _Status:
+    def __init__(self, service: Service) -> None:
+        self._service, self._catalog = service, service.catalog
+        self._started = int(time.time())
+        self._html, self._page_headers = _page()
 
+    def _card(self, runner: Runner) -> dict[str, Any]:
+        task = TASKS[runner.model.graph.calculator].label
+        card = {"id": runner.model.name, "object": "model", "created": self._started, "owned_by": "ovship"}
+        return card | {"task": task, "device": runner.placement.device}
 
-async def _joined(pieces: AsyncGenerator[str], request: Request) -> str:
-    async def join() -> str:
-        return "".join([piece async for piece in pieces])
+    async def models(self, request: Request) -> Response:
+        self._service.authorize(request.scope)
+        states = self._catalog.states()
+        loaded = [name for name, state in states.items() if state == ("AVAILABLE", None)]
+        if not loaded and any(state == "LOADING" for state, _ in states.values()):
+            raise ApiError(503, "the models are loading", code="model_loading")
+        return json_response({"object": "list", "data": [self._card(self._catalog.runner(name)) for name in loaded]})
 
-    # With the body read, the only message left to receive is the client's leaving.
-    reply, leaving = asyncio.ensure_future(join()), asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait((reply, leaving), return_when=asyncio.FIRST_COMPLETED)
-        if not reply.done():
-            raise ClientDisconnect
-        return reply.result()
-    finally:
-        reply.cancel()
-        leaving.cancel()
+    async def model(self, request: Request) -> Response:
+        self._service.authorize(request.scope)
+        return json_response(self._card(self._catalog.runner(request.path_params["name"])))
 
+    async def config(self, _: Request) -> Response:
+        def versions(state: str, problem: str | None) -> dict[str, Any]:
+            status = {"error_code": "UNKNOWN" if problem else "OK", "error_message": problem or "OK"}
+            return {"model_version_status": [{"version": "1", "state": state, "status": status}]}
 
-async def _events(reply: Reply, pieces: AsyncGenerator[str], *, include_usage: bool) -> AsyncIterator[str]:
-    def event(document: object) -> str:
-        return f"data: {json.dumps(document)}\n\n"
+        return json_response({name: versions(*state) for name, state in self._catalog.states().items()})
 
-    opening = {"role": "assistant"}
-    try:
-        async with aclosing(pieces):
-            async for piece in pieces:
-                yield event(reply.chunk(opening | {"content": piece}))
-                opening = {}
-    except OvshipError as error:
-        yield event(error_body(*_describe(error)))
-        return
-    yield event(reply.chunk(opening, reply.generation.finish_reason))
-    if include_usage:
-        yield event(reply.usage_chunk())
-    yield "data: [DONE]\n\n"
+    async def reload(self, request: Request) -> Response:
+        self._service.authorize(request.scope)
+        await self._catalog.reload(retry_failed=True)
+        return await self.config(request)
 
-
-def _model_status(batcher: Batcher) -> dict[str, object]:
-    failure = batcher.failure
-    status = {"error_code": "UNKNOWN" if failure else "OK", "error_message": failure.message if failure else "OK"}
-    return {"model_version_status": [{"version": "1", "state": "END" if failure else "AVAILABLE", "status": status}]}
-
-
-def create_app(engines: Sequence[TextEngine]) -> Starlette:
-    batchers = {engine.name: Batcher(engine) for engine in engines}
-    started = int(time.time())
-
-    async def chat(request: Request) -> Response:
-        asked = await _read_chat(request)
-        if (batcher := batchers.get(asked.model)) is None:
-            raise HTTPException(404, f"there is no model {asked.model!r}; this server has {', '.join(batchers)}")
-        if batcher.failure:
-            raise HTTPException(503, batcher.failure.message)
-        messages = [message.for_template() for message in asked.messages]
-        reply = Reply(asked.model, batcher.engine.submit_chat(messages, asked.sampling()))
-        pieces = batcher.follow(reply.generation)
-        if not asked.stream:
-            return JSONResponse(reply.whole(await _joined(pieces, request)))
-        events = _events(reply, pieces, include_usage=asked.stream_options.include_usage)
-        return StreamingResponse(events, media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
-
-    async def models(_: Request) -> Response:
-        data = [{"id": name, "object": "model", "created": started, "owned_by": "ovship"} for name in batchers]
-        return JSONResponse({"object": "list", "data": data})
-
-    async def config(_: Request) -> Response:
-        return JSONResponse({name: _model_status(batcher) for name, batcher in batchers.items()})
-
-    async def live(_: Request) -> Response:
+    async def live(self, _: Request) -> Response:
         return Response()
 
-    async def ready(_: Request) -> Response:
-        return Response(status_code=503 if any(batcher.failure for batcher in batchers.values()) else 200)
+    async def ready(self, _: Request) -> Response:
+        return Response(status_code=200 if self._catalog.is_ready else 503)
 
-    routes = [Route("/v1/config", config), Route("/v2/health/live", live), Route("/v2/health/ready", ready)]
-    for prefix in ("/v1", "/v3"):
-        routes += [Route(f"{prefix}/chat/completions", chat, methods=["POST"]), Route(f"{prefix}/models", models)]
-    expected = (HTTPException, OvshipError, ClientDisconnect)
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys(expected, _error_response))
+    async def model_ready(self, request: Request) -> Response:
+        self._catalog.runner(request.path_params["name"])
+        return Response()
+
+    async def server(self, _: Request) -> Response:
+        return json_response({"name": "ovship", "version": __version__, "extensions": []})
+
+    async def metrics(self, _: Request) -> Response:
+        metrics = self._service.metrics
+        metrics.in_progress.set(self._service.requests)
+        ready = {name: state == ("AVAILABLE", None) for name, state in self._catalog.states().items()}
+        return Response(metrics.render(ready), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def page(self, _: Request) -> Response:
+        return HTMLResponse(self._html, headers=self._page_headers)
+
+
+def create_app(service: Service) -> Starlette:
+    status = _Status(service)
+    routes = []
+    for prefix in ("/v3", "/v1"):
+        routes += [
+            Route(f"{prefix}/{name}", Endpoint(service, name, handler), methods=["POST"])
+            for name, handler in _MODEL_ROUTES.items()
+        ]
+        # A name may hold a slash, whether or not the client encodes it.
+        routes += [Route(f"{prefix}/models", status.models), Route(f"{prefix}/models/{{name:path}}", status.model)]
+    routes += [
+        Route("/v1/config", status.config),
+        Route("/v1/config/reload", status.reload, methods=["POST"]),
+        Route("/v2", status.server),
+        Route("/v2/health/live", status.live),
+        Route("/v2/health/ready", status.ready),
+        Route("/v2/models/{name:path}/versions/1/ready", status.model_ready),
+        Route("/v2/models/{name:path}/ready", status.model_ready),
+        Route("/metrics", status.metrics),
+        Route("/", status.page),
+    ]
+    handlers = dict.fromkeys((HTTPException, OvshipError, Exception), _describe_failure)
+    return Starlette(routes=routes, exception_handlers=handlers)

@@ -25,10 +25,6 @@ def _json(schema: Mapping[str, Any]) -> Format:
     return {"type": "json_schema", "json_schema": schema}
 
 
-def _text(value: str) -> Format:
-    return {"type": "const_string", "value": value}
-
-
 def _call_tags(tools: Tools, form: CallFormat) -> list[Format]:
     def tag(function: Mapping[str, Any]) -> Format:
         name = function["name"]
@@ -48,16 +44,12 @@ def _forced_calls(tools: Tools, form: CallFormat) -> Format:
         "at_least_one": True,
         "stop_after_first": bool(tools.only) or not tools.parallel,
     }
-    return {"type": "sequence", "elements": [_text(form.before), calls, _text(form.after)]} if form.before else calls
+    return {"type": "tag", "begin": form.before, "content": calls, "end": form.after} if form.before else calls
 
 
 def _free_calls(tools: Tools, form: CallFormat) -> Format:
     """Any text, but a call that begins must be valid."""
-    if form.before:
-        listed = _forced_calls(tools, form)["elements"][1]
-        tags = [{"type": "tag", "begin": form.before, "content": listed, "end": form.after}]
-    else:
-        tags = _call_tags(tools, form)
+    tags = [_forced_calls(tools, form)] if form.before else _call_tags(tools, form)
     trigger = form.marker if form.before or form.begin else '{"name":'
     return {"type": "triggered_tags", "triggers": [trigger], "tags": tags, "stop_after_first": not tools.parallel}
 
@@ -113,6 +105,6 @@ class Grammars:
             trial.generate(openvino.Tensor(np.zeros((1, 1), np.int64)), config)
         except RuntimeError as error:
             # The message opens with a place in XGrammar's source.
-            cause = str(error).strip().rpartition(".cc:")[2].lstrip("0123456789: ")
+            cause = root_cause(str(error)).rpartition(".cc:")[2].lstrip("0123456789: ")
             raise InputError(f"the JSON schema cannot be enforced: {cause[:400]}") from None
         return structure

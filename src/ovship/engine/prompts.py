@@ -1,12 +1,13 @@
 """From a chat or a text to what the pipeline takes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ovship.engine.jobs import Chat
 from ovship.engine.pictures import MAX_PIXELS, open_picture, to_tensor
+from ovship.engine.templates import render
 from ovship.engine.tokens import require_known_ids
 from ovship.errors import InputError, root_cause
 from ovship.files import read_json, read_text
@@ -25,24 +26,30 @@ class Prompt:
     images: Sequence[Any] = ()
 
 
-def _tool_template(folder: Path) -> str | None:
+def _tool_template(folder: Path, tokenizer_config: Mapping[str, Any]) -> str | None:
     """Some checkpoints keep a second template for chats with functions."""
     if (path := folder / "additional_chat_templates" / "tool_use.jinja").is_file():
         return read_text(path)
-    listed = read_json(path).get("chat_template") if (path := folder / "tokenizer_config.json").is_file() else None
+    listed = tokenizer_config.get("chat_template")
     named = {entry.get("name"): entry.get("template") for entry in listed} if isinstance(listed, list) else {}
     return named.get("tool_use")
 
 
 class Prompter:
-    def __init__(self, tokenizer: Any, folder: Path, *, context: int, vocabulary_size: int, sees: bool) -> None:
-        self._tokenizer = tokenizer
+    def __init__(
+        self, tokenizer: Any, folder: Path, *, context: int, vocabulary_size: int, sees: bool, uses_jinja: bool
+    ) -> None:
+        self._tokenizer, self._uses_jinja = tokenizer, uses_jinja
         self._context, self._vocabulary_size, self._sees = context, vocabulary_size, sees
+        config = read_json(path) if (path := folder / "tokenizer_config.json").is_file() else {}
+        self._tool_template = _tool_template(folder, config)
+        named = {name: value.get("content") if isinstance(value, dict) else value for name, value in config.items()}
+        self._special_tokens = {"bos_token": tokenizer.get_bos_token(), "eos_token": tokenizer.get_eos_token()} | {
+            name: value for name, value in named.items() if name.endswith("_token") and isinstance(value, str)
+        }
         # As in OVMS, the file beats the copy in the tokenizer's IR.
-        if (path := folder / "chat_template.jinja").is_file():
-            tokenizer.set_chat_template(read_text(path))
-        self.template: str = tokenizer.get_original_chat_template() or tokenizer.chat_template
-        self._tool_template = _tool_template(folder)
+        path = folder / "chat_template.jinja"
+        self.template: str = read_text(path) if path.is_file() else tokenizer.get_original_chat_template()
 
     @property
     def tool_template(self) -> str:
@@ -89,14 +96,17 @@ class Prompter:
         messages = [{**message, "content": self._flatten(message["content"], images)} for message in chat.messages]
         functions = chat.tools.functions if chat.tools else ()
         tools = [{"type": "function", "function": dict(function)} for function in functions]
-        template = self._tool_template if tools and self._tool_template else ""
+        template = self.tool_template if tools else self.template
         try:
-            text = self._tokenizer.apply_chat_template(
-                messages, True, template, tools or None, dict(chat.template_values)
-            )
-        except RuntimeError as error:
+            if self._uses_jinja:
+                values = {**self._special_tokens, **chat.template_values, "messages": messages, "tools": tools or None}
+                return render(template, values), images
+            # Its own choice of template is made to suit a vision model, whose images are tags in the text.
+            own = "" if template == self._tokenizer.get_original_chat_template() or self._sees else template
+            extra = dict(chat.template_values)
+            return self._tokenizer.apply_chat_template(messages, True, own, tools or None, extra), images
+        except Exception as error:  # a template is a program, and fails like one
             raise InputError(f"the chat template refused these messages: {root_cause(str(error))}") from None
-        return text, images
 
     def _flatten(self, content: str | Sequence[str | bytes], images: list[Any]) -> str:
         if isinstance(content, str):

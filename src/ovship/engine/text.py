@@ -44,7 +44,12 @@ class TextEngine:
         self._pipeline = text.pipeline
         tokenizer = self._pipeline.tokenizer
         self._prompter = Prompter(
-            tokenizer, model.folder, context=text.context, vocabulary_size=text.vocabulary_size, sees=text.sees
+            tokenizer,
+            model.folder,
+            context=text.context,
+            vocabulary_size=text.vocabulary_size,
+            sees=text.sees,
+            uses_jinja=not text.sees and text.options.get("chat_template_mode") != "MINJA",
         )
         self._vocabulary = Vocabulary(tokenizer)
         self._grammars = Grammars(tokenizer)

@@ -85,7 +85,9 @@ class ChatRequest(wire.GenerationRequest):
     tools: Annotated[list[Tool], wire.items(512)] = Field(default_factory=list)
     tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
     parallel_tool_calls: bool = True
-    response_format: wire.PlainFormat | SchemaFormat = Field(default=wire.PlainFormat(type="text"), discriminator="type")
+    response_format: wire.PlainFormat | SchemaFormat = Field(
+        default=wire.PlainFormat(type="text"), discriminator="type"
+    )
     reasoning_effort: wire.Effort | None = None
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     modalities: list[Literal["text"]] = Field(default_factory=list)

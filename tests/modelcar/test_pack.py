@@ -40,6 +40,7 @@ def test_other_tools_unpack_the_same_files_with_modes_that_any_user_can_read(sto
     image = json.loads(run("skopeo", "inspect", "--config", f"oci:{store.layout}:m:1"))
     assert image["config"]["User"] == "5000:5000"
     assert "Entrypoint" not in image["config"]
+    assert len(image["history"]) == len(image["rootfs"]["diff_ids"])
     assert config["process"]["args"] == ["sh"]
 
 

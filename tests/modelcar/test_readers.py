@@ -7,7 +7,9 @@ import os
 import select
 import socket
 import subprocess
+import sys
 import tarfile
+import tempfile
 
 import oras.client
 import pytest
@@ -53,15 +55,32 @@ def test_every_compression_is_read_by_other_tools(registry, store, tmp_path, kin
     if kind != "zstd":
         assert files_under(fetch_as_kserve_does(tag, tmp_path / "fetched")) == files_under(source)
     # Podman checks each layer against the config's digest of its plain tar.
-    podman = (
-        "podman",
-        "--root",
-        tmp_path / "podman",
-        "--runroot",
-        f"/tmp/ovship-{os.getpid()}",
-        "--storage-driver=vfs",
+    with tempfile.TemporaryDirectory() as state:  # Podman wants a short path
+        podman = ("podman", "--root", f"{state}/root", "--runroot", f"{state}/run", "--storage-driver=vfs")
+        assert tag in run(*podman, "load", "--input", tmp_path / "m.tar")
+
+
+@pytest.mark.slow
+def test_a_file_over_8_gib_is_packed_in_flat_memory_and_read_by_crane(registry, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    with (source / "big").open("wb") as file:
+        file.truncate(9 << 30)
+    report = "import re; print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])"
+    pack = (
+        "pack",
+        source,
+        "-t",
+        f"{registry}/big:1",
+        "--base",
+        "host",
+        "--compression",
+        "zstd",
+        "--push",
+        "--plain-http",
     )
-    assert tag in run(*podman, "load", "--input", tmp_path / "m.tar")
+    said = run(sys.executable, "-c", f"from ovship.cli.main import main; main(); {report}", *pack)
+    assert int(said.split()[-1]) < 150_000
+    assert f"{9 << 30} " in run("sh", "-c", f"{program('crane')} export {registry}/big:1 - | tar -tv")
 
 
 @given(st.lists(st.binary(max_size=300), max_size=8), st.sampled_from(["gzip", "zstd"]))

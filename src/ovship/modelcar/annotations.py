@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ovship.errors import InputError, OvshipError
 from ovship.files import read_text
@@ -29,6 +29,18 @@ _MODEL_CARD = "readme.md"
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---", re.DOTALL)
 # A value after the key, or the first item of a list under it. The Hub's licence names are single words.
 _LICENCE = r"""^{key}:[ \t]*(?:\n[ \t]*-[ \t]+|\[)?["']?([\w.+-]{{1,100}})"""
+
+
+class _Headline(BaseModel):
+    """The shape that readers rely on. An image from a registry may hold anything."""
+
+    name: str
+    license: str | None = None
+    source: dict[str, Any] = {}
+    recipe: dict[str, Any] = {}
+    sizes: dict[str, Any] = {}
+    quality: dict[str, Any] | None = None
+    checks: dict[str, str] = {}
 
 
 def _licence(folder: Path, files: set[Path]) -> str | None:
@@ -64,6 +76,9 @@ def annotations_for(folder: Path, members: Sequence[Member]) -> dict[str, str]:
 
 def headlines_of(annotations: Mapping[str, str]) -> list[dict[str, Any]]:
     try:
-        return TypeAdapter(list[dict[str, Any]]).validate_json(annotations.get(MODELS, "[]"))
+        headlines = TypeAdapter(list[dict[str, Any]]).validate_json(annotations.get(MODELS, "[]"))
+        for headline in headlines:
+            _Headline.model_validate(headline)
+        return headlines
     except ValidationError as error:
         raise OvshipError(f"the image's annotation {MODELS} is damaged: {first_problem(error)}") from None

@@ -45,6 +45,8 @@ if TYPE_CHECKING:
 USER = "5000:5000"
 # Where KServe puts a model for a runtime.
 _MOUNTED_MODELS = "/mnt/models"
+# Tools that add layers to an image, such as olot, need an entry of history for each layer that it has.
+_STEP = {"created": "1970-01-01T00:00:00Z", "created_by": "ovship"}
 
 
 @dataclass(frozen=True)
@@ -185,7 +187,7 @@ class PlannedImage:
                 settings |= engine_settings(base, models, self.options.engine_device)
             layers += model_layers
             rootfs = RootFs(diff_ids=[layer.diff_id for layer in layers])
-            config = Config(**base.platform.model_dump(), rootfs=rootfs, config=settings)
+            config = Config(**base.platform.model_dump(), rootfs=rootfs, config=settings, history=[_STEP] * len(layers))
             own = annotations | ({BASE_DIGEST: base.digest} if isinstance(base.content, Image) else {})
             stored = layout.add_blob([config.to_bytes()], CONFIG)
             yield _store(layout, Manifest(config=stored, layers=[layer.blob for layer in layers], annotations=own))

@@ -57,8 +57,8 @@ def require_fit(reference: Reference, layer_sizes: Iterable[int], annotations: M
     limit, largest = layer_limit(reference), max(layer_sizes, default=0)
     if limit is None or largest <= limit.max_bytes:
         return
-    heaviest = max(headlines_of(annotations), key=lambda model: model["sizes"]["weights_bytes"], default=None)
-    bits = _BITS.get(heaviest["recipe"]["weight_format"]) if heaviest else None
+    formats = {str(model.get("recipe", {}).get("weight_format")) for model in headlines_of(annotations)}
+    bits = _BITS.get(formats.pop()) if len(formats) == 1 else None
     sizes = {name: largest * other / bits for name, other in _BITS.items()} if bits else {}
     fitting = next((name for name, size in sizes.items() if size <= limit.max_bytes), None)
     raise OvshipError(

@@ -34,7 +34,7 @@ def _model(headline: dict[str, Any]) -> dict[str, Any]:
     hub_id, revision = source.get("hub_id"), str(source.get("revision", ""))
     original = {"type": "machine-learning-model", "name": hub_id or "a local checkpoint", "version": revision}
     if hub_id:
-        original["purl"] = f"pkg:huggingface/{quote(hub_id)}@{quote(revision)}"
+        original["purl"] = f"pkg:huggingface/{quote(str(hub_id))}@{quote(revision)}"
     parameters = {"task": headline.get("task"), "modelArchitecture": source.get("architecture")}
     facts = {name: value for name, value in headline.items() if name not in ("name", "license", "source", "task")}
     return {

@@ -109,3 +109,4 @@ class RootFs(Document):
 class Config(Platform):
     rootfs: RootFs
     config: dict[str, Any] | None = None
+    history: list[dict[str, Any]] | None = None

@@ -25,14 +25,28 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start})", hint="Save it as UTF-8.") from None
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def parse_json(text: str, label: object) -> object:
     try:
-        document = json.loads(read_text(path))
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(document, dict):
+        raise InputError(f"{label} is not valid JSON: {error}") from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    if not isinstance(document := parse_json(read_text(path), path), dict):
         raise InputError(f"{path} must hold a JSON object")
     return document
+
+
+def read_json_list(path: Path) -> list[dict[str, Any]]:
+    document = parse_json(read_text(path), path)
+    if not isinstance(document, list) or not all(isinstance(item, dict) for item in document):
+        raise InputError(f"{path} must hold a list of JSON objects")
+    return document
+
+
+def update_json(path: Path, **changes: object) -> None:
+    path.write_bytes(json_bytes(read_json(path) | changes))
 
 
 def json_bytes(document: object) -> bytes:

@@ -31,6 +31,10 @@ def reporting(reporter: Reporter) -> Iterator[None]:
         _reporter.reset(token)
 
 
+def is_shown() -> bool:
+    return _reporter.get() is not None
+
+
 def note(text: str) -> None:
     if reporter := _reporter.get():
         reporter.note(text)

@@ -35,6 +35,7 @@ class SourceRecord(_Record):
     hub_id: str | None = Field(description="Null for a folder")
     revision: str = Field(description="The Hub commit, or a hash of the folder's content")
     architecture: str
+    base: str | None = Field(default=None, description="For an adapter, its base's Hub id and revision")
 
 
 class RecipeRecord(_Record):
@@ -42,11 +43,30 @@ class RecipeRecord(_Record):
     quality: str | None = None
     group_size: int | None = Field(default=None, description="-1 is one scale per row")
     sym: bool | None = None
+    ratio: float | None = Field(default=None, description="The share of the layers' weights asked to stay at 4 bits")
+    max_bytes: int | None = None
+    dataset: str | None = Field(default=None, description="A hash of the user's calibration file")
+    nncf: dict[str, bool | int | str] | None = Field(default=None, description="NNCF's settings, where it compressed")
+    mix: dict[str, int] | None = Field(default=None, description="How many matrices got each storage")
 
     def describe(self) -> str:
         groups = "a scale per row" if self.group_size == -1 else self.group_size and f"group size {self.group_size}"
-        details = ", ".join(filter(None, (self.quality, groups or None, "symmetric" if self.sym else None)))
+        if self.mix:
+            groups = ", ".join(f"{count} matrices at {storage}" for storage, count in self.mix.items())
+        methods = [name.replace("_", " ") for name, value in (self.nncf or {}).items() if value is True]
+        details = ", ".join(filter(None, (self.quality, *methods, groups or None, "symmetric" if self.sym else None)))
         return f"{self.weight_format} ({details})" if details else self.weight_format
+
+
+class Quality(_Record):
+    """The export's next-token predictions against those of the source's weights."""
+
+    kl: float = Field(description="Mean KL divergence, in nats")
+    top1: float = Field(description="The share of positions with the same likeliest token")
+    tokens: int
+
+    def describe(self) -> str:
+        return f"picks the source's next token {self.top1:.0%} of the time, KL {self.kl:.2g} (0 is exact)"
 
 
 class Sizes(_Record):
@@ -63,7 +83,7 @@ class Report(_Record):
     name: str
     task: str
     source: SourceRecord
-    route: str = Field(description="direct, or ir when the source's IR weights were kept")
+    route: str = Field(description="direct, optimum, or ir when the source's IR weights were kept")
     recipe: RecipeRecord
     target: str
     device: str
@@ -72,6 +92,8 @@ class Report(_Record):
     sizes: Sizes
     files: dict[str, FileRecord]
     checks: list[CheckResult] = Field(description="Empty after --no-verify")
+    quality: Quality | None = None
+    limits: list[str] = Field(default=[], description="Where the export knowingly differs from its source")
 
     def to_bytes(self) -> bytes:
         return json_bytes(self.model_dump())

@@ -43,7 +43,7 @@ def test_the_report_follows_its_schema_and_names_no_place(smol_repository):
     jsonschema.validate(report, json.loads((Path(__file__).parents[2] / "schemas" / "ovship.schema.json").read_text()))
     assert {check["status"] for check in report["checks"]} == {"passed"}
     assert report["sizes"]["weights_bytes"] == pytest.approx(report["files"]["openvino_model.bin"]["size"], rel=1e-4)
-    assert report["sizes"]["kv_bytes_per_token"] == 30 * 2 * 3 * (64 + 8)
+    assert report["sizes"]["kv_bytes_per_token"] == 30 * 3 * (80 + 72)
     assert str(smol_repository.parent) not in text
     assert str(Path.home()) not in text
 

@@ -1,5 +1,6 @@
 """Small checkpoints, made and saved by transformers itself."""
 
+import copy
 import json
 from functools import cache
 from pathlib import Path
@@ -57,7 +58,7 @@ def random_model(model_type="llama", kind="AutoModelForCausalLM", **settings):
     import transformers
 
     values = {name: value for name, value in (SHAPES | settings).items() if value is not ...}
-    config = transformers.AutoConfig.for_model(model_type, **values)
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(values))
     torch.manual_seed(0)
     model = getattr(transformers, kind).from_config(config, attn_implementation="eager").eval()
     with torch.no_grad():

@@ -13,7 +13,7 @@ EXACT = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "DYNAMI
 def write_ir(checkpoint, folder, **options):
     """The graph and the weights alone, which is much quicker than a whole export."""
     folder.mkdir(exist_ok=True)
-    plan_model(str(checkpoint), None, ExportOptions(**options), INSTALLED).route.write(folder)
+    plan_model(str(checkpoint), None, ExportOptions(**options), INSTALLED).route.write(folder, None)
     return folder
 
 
@@ -47,6 +47,21 @@ def stateful_logits(folder, ids, mask=None, prefill=None):
         }
         steps.append(request.infer({name: np.ascontiguousarray(value) for name, value in inputs.items()})["logits"])
     return np.concatenate(steps, axis=1)
+
+
+def paged_log_probabilities(folder, rows):
+    """In continuous batching, of each row's greedy continuation: its tokens, and the log-probability of each."""
+    import openvino_genai as genai
+
+    scheduler = genai.SchedulerConfig()
+    # Prompts go in by pieces, mixed with other requests' decoding.
+    scheduler.num_kv_blocks, scheduler.max_num_batched_tokens = 32, 24
+    pipeline = genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", EXACT)
+    config = genai.GenerationConfig(max_new_tokens=12, ignore_eos=True, logprobs=1)
+    handles = [pipeline.add_request(at, openvino.Tensor(np.array([row])), config) for at, row in enumerate(rows)]
+    while pipeline.has_non_finished_requests():
+        pipeline.step()
+    return [(output.generated_ids, output.generated_log_probs) for handle in handles for output in handle.read_all()]
 
 
 def log_softmax(logits):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ovship.api.places import PathLike, find_exported
+from ovship.api.plans import fitted
 from ovship.errors import InputError
 from ovship.export.options import ExportOptions
 from ovship.modelcar.options import StoreOptions
@@ -24,6 +25,7 @@ def export(
     """Add a checkpoint (a Hub id or a folder) to a model repository."""
     from ovship.export.pipeline import export_model
 
+    options = fitted(source, options)
     return export_model(os.fspath(source), Path(repository), options, Path(config_path) if config_path else None)
 
 
@@ -32,12 +34,19 @@ def verify(
     target: str | None = None,
     *,
     store: StoreOptions = StoreOptions(),
+    source: PathLike | None = None,
+    context: int = 2048,
+    max_kl: float = ExportOptions.max_kl,
     timeout: float = 180,
     trust_remote_code: bool = False,
 ) -> "Verdict":
-    """Check a repository, a model's folder or an image. A failed check is a result, not an exception."""
+    """Check a repository, a model's folder or an image. A failed check is a result, not an exception.
+
+    With `source`, the error against that checkpoint is measured, on short texts and at the end of `context` tokens.
+    """
+    from ovship.repository.models import find_entries
     from ovship.targets.releases import find_release, require_matching_install
-    from ovship.verify.suite import verify_path
+    from ovship.verify.suite import Verdict, verify_entry
 
     require_matching_install()
     release = find_release(target) if target else None
@@ -46,4 +55,19 @@ def verify(
         raise InputError(
             f"{what} is neither a path nor a stored image", hint="For a registry's image, write oci://REF."
         )
-    return verify_path(path, release, timeout=timeout, trust_remote_code=trust_remote_code)
+    entries, comparison = find_entries(path), None
+    if source is not None:
+        from ovship.export.checks import comparison_with
+        from ovship.export.model import plan_model
+
+        if len(entries) > 1:
+            raise InputError(f"{what} holds several models, and --source is one", hint="Name that model's folder.")
+        options = ExportOptions(task="text_generation", trust_remote_code=trust_remote_code)
+        (model := plan_model(os.fspath(source), None, options, find_release(None))).require_route()
+        comparison = comparison_with(model, max_kl, context)
+    return Verdict(
+        [
+            verify_entry(entry, release, comparison, timeout=timeout, trust_remote_code=trust_remote_code)
+            for entry in entries
+        ]
+    )

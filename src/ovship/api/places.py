@@ -33,10 +33,12 @@ def find_exported(text: str, store: StoreOptions) -> Path | None:
 def own_repository(source: str, options: ExportOptions, purpose: str) -> Iterator["ExportResult"]:
     """One per model name, kept so that the next run can skip the export."""
     from ovship import places
+    from ovship.api.plans import fitted
     from ovship.export.pipeline import export_model, model_name
     from ovship.files import key_of
     from ovship.staging import locked
 
+    options = fitted(source, options)
     repository = places.home() / purpose / key_of(model_name(source, options))[:16]
     with locked(repository):
         yield export_model(source, repository, options, replace_stale=True)

@@ -1,37 +1,76 @@
 """The Hugging Face Hub. Its client supplies `HF_TOKEN`, offline mode, the cache and the progress bars."""
 
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from huggingface_hub import constants, errors, hf_hub_download, model_info, snapshot_download
+from huggingface_hub import (
+    constants,
+    errors,
+    hf_hub_download,
+    model_info,
+    parse_safetensors_file_metadata,
+    snapshot_download,
+    try_to_load_from_cache,
+)
+from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from ovship import progress
 from ovship.errors import InputError, OvshipError
 
 _ACCESS_HINT = "If it is private or gated, ask for access on its page and set HF_TOKEN."
 _TIMEOUT_SECONDS = 30
+_NOTICEABLE_BYTES = 5_000_000
+# Every kind of source has one of these small files.
+_ANCHORS = ("config.json", "model_index.json", "adapter_config.json", "README.md", ".gitattributes")
 
 
-def resolve(hub_id: str, revision: str | None) -> tuple[Path, list[str] | None]:
-    """The snapshot folder of the commit, and the files in that commit (None without the Hub)."""
+def resolve(hub_id: str, revision: str | None) -> tuple[Path, dict[str, int] | None]:
+    """The snapshot folder of the commit, and the size of each file in that commit (None without the Hub)."""
     with _explained(hub_id, revision):
-        # Fetching by branch name also records the commit, which is how offline mode finds it later.
-        folder = Path(hf_hub_download(hub_id, "config.json", revision=revision)).parent
         try:
-            listing = model_info(hub_id, revision=folder.name, timeout=_TIMEOUT_SECONDS).siblings or []
+            listing = model_info(hub_id, revision=revision, files_metadata=True, timeout=_TIMEOUT_SECONDS).siblings
         except Exception as error:
-            if not _is_unreachable(error):
+            if not _is_unreachable(error) or (folder := _cached_snapshot(hub_id, revision)) is None:
                 raise
             progress.note(f"The Hub is offline or unreachable; using the cached commit {folder.name[:12]}")
             return folder, None
-    return folder, [file.rfilename for file in listing]
+        sizes = {file.rfilename: file.size or 0 for file in listing or []}
+        # Fetching by branch name also records the commit, which is how offline mode finds it later.
+        anchor = next((name for name in _ANCHORS if name in sizes), _ANCHORS[0])
+        return Path(hf_hub_download(hub_id, anchor, revision=revision)).parent, sizes
 
 
-def download(hub_id: str, commit: str, names: Sequence[str]) -> None:
-    progress.note(f"Downloading {', '.join(names) if len(names) < 4 else f'{len(names)} files'} of {hub_id}")
+def _cached_snapshot(hub_id: str, revision: str | None) -> Path | None:
+    found = (try_to_load_from_cache(hub_id, name, revision=revision) for name in _ANCHORS)
+    return next((Path(path).parent for path in found if isinstance(path, str)), None)
+
+
+def tensor_names(hub_id: str, commit: str, file: str) -> list[str]:
+    """From the file's header alone."""
     with _explained(hub_id, commit):
+        return list(parse_safetensors_file_metadata(hub_id, file, revision=commit).tensors)
+
+
+def download(hub_id: str, commit: str, names: Sequence[str], size: int) -> None:
+    if large := size >= _NOTICEABLE_BYTES:
+        progress.note(f"Downloading {progress.human_bytes(size)} of {hub_id}")
+    bars = nullcontext() if large and progress.is_shown() and sys.stderr.isatty() else _no_bars()
+    with _explained(hub_id, commit), bars:
         snapshot_download(hub_id, revision=commit, allow_patterns=list(names))
+
+
+@contextmanager
+def _no_bars() -> Iterator[None]:
+    were_on = not are_progress_bars_disabled()
+    if were_on:
+        disable_progress_bars()
+    try:
+        yield
+    finally:
+        if were_on:
+            enable_progress_bars()
 
 
 def _is_unreachable(error: Exception) -> bool:

@@ -3,9 +3,9 @@
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import xxhash
@@ -16,7 +16,6 @@ from ovship.files import key_of, read_chunks
 
 HUB_SCHEME = "hf://"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_SUBFOLDERS = ("additional_chat_templates",)
 # File times are coarse, so a file this young could change again without its time changing.
 _SETTLED_NS = 2_000_000_000
 
@@ -28,6 +27,18 @@ class Source:
     files: frozenset[str]
     hub_id: str | None = None
     commit: str | None = None
+    remote_sizes: Mapping[str, int] = field(default_factory=dict)
+
+    def size(self, name: str) -> int:
+        path = self.folder / name
+        return path.stat().st_size if path.is_file() else self.remote_sizes.get(name, 0)
+
+    def part(self, subfolder: str) -> "Source":
+        """A subfolder as a source of its own, with its files fetched."""
+        names = sorted(name for name in self.files if name.startswith(f"{subfolder}/"))
+        self.fetch(names)
+        own = frozenset(name.removeprefix(f"{subfolder}/") for name in names)
+        return Source(f"{self.label}/{subfolder}", self.folder / subfolder, own)
 
     def fetch(self, names: Sequence[str]) -> None:
         """Make these files appear in `folder`."""
@@ -37,7 +48,7 @@ class Source:
         if missing and self.hub_id and self.commit:
             from ovship.checkpoint import hub
 
-            hub.download(self.hub_id, self.commit, missing)
+            hub.download(self.hub_id, self.commit, missing, sum(map(self.size, missing)))
 
     def path(self, name: str) -> Path:
         self.fetch([name])
@@ -65,7 +76,7 @@ def open_source(text: str, revision: str | None = None) -> Source:
 
         folder, listed = hub.resolve(hub_id, revision)
         files = frozenset(listed) if listed is not None else list_files(folder)
-        return Source(hub_id, folder, files, hub_id, commit=folder.name)
+        return Source(hub_id, folder, files, hub_id, folder.name, listed or {})
     folder = Path(text)
     if not text or not folder.is_dir():
         raise InputError(
@@ -78,7 +89,8 @@ def open_source(text: str, revision: str | None = None) -> Source:
 
 
 def list_files(folder: Path) -> frozenset[str]:
-    paths = [*folder.iterdir(), *(path for name in _SUBFOLDERS for path in (folder / name).glob("*"))]
+    """Pipelines and sentence-transformers keep their parts one folder down."""
+    paths = [*folder.iterdir(), *folder.glob("[!.]*/*")]
     return frozenset(path.relative_to(folder).as_posix() for path in paths if path.is_file())
 
 

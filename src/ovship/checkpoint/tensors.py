@@ -26,6 +26,10 @@ class StoredTensor:
     offset: int
     size: int
 
+    @property
+    def label(self) -> str:
+        return f"{self.name} in {self.path}"
+
     def read_into(self, buffer: memoryview, start: int = 0) -> None:
         """Fill `buffer` from `start` bytes into the tensor. Safe from several threads."""
         with self.path.open("rb") as file:
@@ -43,11 +47,20 @@ def shard_names(source: Source) -> list[str]:
             raise InputError(f"{source.label}: {INDEX_FILE} must map tensors to files beside it")
         return sorted(set(shards.values()))
     if any(name.endswith((".bin", ".pt", ".pth")) for name in source.files):
-        raise UnsupportedModelError(
-            f"{source.label} has only pickled weights, and ovship reads safetensors",
-            hint="Load it in transformers and call save_pretrained, which writes safetensors.",
-        )
+        raise UnsupportedModelError(f"{source.label} has only pickled weights, and the direct route reads safetensors")
     raise InputError(f"{source.label} has no weights: neither {SINGLE_FILE} nor {INDEX_FILE} is there")
+
+
+def tensor_names(source: Source) -> list[str]:
+    """Without downloading any weights."""
+    shards = shard_names(source)
+    if not source.hub_id or all((source.folder / name).is_file() for name in shards):
+        return list(read_tensors([source.path(name) for name in shards]))
+    if shards != [SINGLE_FILE]:
+        return list(read_json(source.path(INDEX_FILE))["weight_map"])
+    from ovship.checkpoint import hub
+
+    return hub.tensor_names(source.hub_id, str(source.commit), SINGLE_FILE)
 
 
 def _is_plain_name(name: object) -> bool:

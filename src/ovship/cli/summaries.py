@@ -14,13 +14,15 @@ def model_lines(report: "Report") -> list[str]:
     from ovship.targets.releases import find_release
 
     sizes = report.sizes
-    tokens = sizes.cache_size_gb * GIB // sizes.kv_bytes_per_token
+    tokens = sizes.cache_size_gb * GIB // (sizes.kv_bytes_per_token or 1)
     cache = f"{sizes.cache_size_gb} GB, about {tokens:,} tokens" if tokens else "grows with use"
     checks = ", ".join(c.name if c.status == "passed" else f"{c.name} ({c.status})" for c in report.checks)
     image = find_release(report.target).image(gpu=report.device != "CPU")
     return [
         f"  weights   {report.recipe.describe()}, {human_bytes(sizes.weights_bytes)}",
-        f"  KV cache  {cache}",
+        f"  KV cache  {cache}" if sizes.kv_bytes_per_token else f"  task      {report.task}",
+        *([f"  quality   {report.quality.describe()}"] if report.quality else []),
+        *(f"  limit     {limit}" for limit in report.limits),
         f"  checks    {checks or 'not run'}",
         f"  servers   {report.target} ({image}) or later, on {report.device}",
     ]

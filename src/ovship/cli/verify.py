@@ -19,17 +19,34 @@ def verify(
     target: Annotated[
         str | None, typer.Option(help="The server release. Default: the export's own, else the installed one.")
     ] = None,
+    source: Annotated[str | None, typer.Option(help="Measure the error against this checkpoint.")] = None,
+    context: Annotated[int, typer.Option(min=0, help="With --source, also measure after this many tokens.")] = 2048,
+    max_kl: Annotated[float, typer.Option(min=0, help="With --source, fail above this error.")] = 1.0,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds before the runtime counts as hung.")] = 180,
     trust_remote_code: Annotated[
         bool, typer.Option("--trust-remote-code", help="Run the tokenizer code in the folder.")
     ] = False,
 ) -> None:
     """Check that an export, ours or anyone's, runs on a server release."""
-    verdict = api.verify(what, target, store=store, timeout=timeout, trust_remote_code=trust_remote_code)
+    verdict = api.verify(
+        what,
+        target,
+        store=store,
+        source=source,
+        context=context,
+        max_kl=max_kl,
+        timeout=timeout,
+        trust_remote_code=trust_remote_code,
+    )
     document = {
         "passed": not verdict.failures,
         "models": [
-            {"name": model.name, "target": model.target, "checks": [check.model_dump() for check in model.checks]}
+            {
+                "name": model.name,
+                "target": model.target,
+                "checks": [check.model_dump() for check in model.checks],
+                "quality": model.quality and model.quality.model_dump(),
+            }
             for model in verdict.models
         ],
     }

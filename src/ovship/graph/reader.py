@@ -9,6 +9,7 @@ from ovship.errors import InputError
 from ovship.graph.storage import BITS
 
 MODEL_XML = "openvino_model.xml"
+LANGUAGE_MODEL_XML = "openvino_language_model.xml"
 MODEL_BIN = "openvino_model.bin"
 TOKENIZER_XML = "openvino_tokenizer.xml"
 DETOKENIZER_XML = "openvino_detokenizer.xml"

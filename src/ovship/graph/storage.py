@@ -51,13 +51,16 @@ class StoredWeight:
     def group_width(self) -> int:
         return self.group_size or self.weight.shape[-1]
 
+    def describe(self) -> str:
+        return f"int{self.bits}" + (f"/{self.group_size}" if self.group_size else "")
+
     def parts(self) -> list[Part]:
         """The values, then the scales, then the zero points, as far as each exists."""
         name, shape = self.weight.name, self.weight.shape
         if self.weight.role == "vector":
-            shape = (1, 1, *shape)
+            shape = (1, 1, *shape)  # the rank of what it scales, as the plugins expect
         if self.group_size:
-            shape = (shape[0], shape[1] // self.group_size, self.group_size)
+            shape = (*shape[:-1], shape[-1] // self.group_size, self.group_size)
         parts = [Part(name, self.element_type, shape)]
         if self.is_quantized:
             parts.append(Part(f"{name}/scale", "f16", (*shape[:-1], 1)))

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import openvino
 
-from ovship.graph.decoder import DECOMPRESS_SUFFIX
+from ovship.graph.model import DECOMPRESS_SUFFIX
 from ovship.graph.storage import StoredWeight, part_places
 
 _GENERATED_NAME = re.compile(r"[A-Za-z]+_\d+")

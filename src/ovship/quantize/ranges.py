@@ -5,21 +5,14 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ovship.checkpoint.tensors import StoredTensor
+from ovship.checkpoint.values import Values, to_float32
 from ovship.errors import InputError
 from ovship.graph.storage import StoredWeight
 
 F16_MAX = 65504.0
 F16_SMALLEST_NORMAL = 2.0**-14
 # Weights are expanded in f16, and rounding a 4-bit zero point moves the extremes by up to 1/15.
-_QUANTIZED_MAX = F16_MAX * 15 / 16
-RAW_TYPES = {"BF16": np.uint16, "F16": np.uint16, "F32": np.uint32}
-
-
-def to_float32(raw: NDArray[np.unsignedinteger], dtype: str) -> NDArray[np.float32]:
-    if dtype == "BF16":
-        return (raw.astype(np.uint32) << 16).view(np.float32)
-    return raw.view(np.float16 if dtype == "F16" else np.float32).astype(np.float32, copy=False)
+QUANTIZED_MAX = F16_MAX * 15 / 16
 
 
 def peak(raw: NDArray[np.unsignedinteger], dtype: str) -> float:
@@ -30,23 +23,23 @@ def peak(raw: NDArray[np.unsignedinteger], dtype: str) -> float:
     return float(to_float32(np.array([bits], dtype=raw.dtype), dtype)[0])
 
 
-def require_storable(largest: float, tensor: StoredTensor, stored: StoredWeight) -> None:
+def require_storable(largest: float, tensor: Values, stored: StoredWeight) -> None:
     if not math.isfinite(largest):
         raise InputError(
-            f"tensor {tensor.name} in {tensor.path} holds {'NaN' if math.isnan(largest) else 'infinity'}",
+            f"tensor {tensor.label} holds {'NaN' if math.isnan(largest) else 'infinity'}",
             hint="The checkpoint is damaged, or its training diverged.",
         )
-    if largest > (limit := _QUANTIZED_MAX if stored.is_quantized else F16_MAX):
+    if largest > (limit := QUANTIZED_MAX if stored.is_quantized else F16_MAX):
         raise InputError(
-            f"tensor {tensor.name} in {tensor.path} holds {largest:g}, which overflows f16 (limit {limit:g})",
+            f"tensor {tensor.label} holds {largest:g}, which overflows f16 (limit {limit:g})",
             hint="Every weight format is expanded to f16. Rescale the tensor, or check the checkpoint.",
         )
 
 
-def require_not_vanishing(largest: float, tensor: StoredTensor) -> None:
+def require_not_vanishing(largest: float, tensor: Values) -> None:
     """Single tiny values round to zero harmlessly; a whole matrix of them is lost."""
     if 0 < largest < F16_SMALLEST_NORMAL:
         raise InputError(
-            f"tensor {tensor.name} in {tensor.path} has no value above {largest:g}, which underflows f16",
+            f"tensor {tensor.label} has no value above {largest:g}, which underflows f16",
             hint="Rescale the tensor, or check the checkpoint.",
         )

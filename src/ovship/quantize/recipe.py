@@ -21,7 +21,7 @@ class Recipe:
     def store(self, weight: Weight) -> StoredWeight:
         if weight.role == "vector":
             return StoredWeight(weight, "f32")
-        if self.weight_format == "fp16":
+        if self.weight_format == "fp16" or weight.role == "sensitive":
             return StoredWeight(weight, "f16")
         sign = "i" if self.sym else "u"
         if self.weight_format == "int8":
@@ -34,7 +34,10 @@ class Recipe:
 
 def fit_group_size(weights: Sequence[Weight], requested: int | None, label: str) -> int:
     """The largest usual size that divides every projection's inputs, or the requested one if it does."""
-    widths = sorted({weight.shape[1] for weight in weights if weight.role == "projection"})
+    return fit_widths(sorted({weight.shape[-1] for weight in weights if weight.role == "projection"}), requested, label)
+
+
+def fit_widths(widths: Sequence[int], requested: int | None, label: str) -> int:
     listed = " and ".join(map(str, widths))
     if any(width % 2 for width in widths):
         raise InputError(f"{label}: int4 needs even widths, and this model has {listed}", hint="Use int8.")

@@ -10,7 +10,7 @@ from typing import Any
 from ovship import places
 from ovship.errors import InputError
 from ovship.files import read_text
-from ovship.targets.features import CALCULATORS, EXECUTION_CONTEXTS, LLM_CALCULATOR, LLM_OPTIONS, MESSAGES
+from ovship.targets.features import CALCULATORS, EXECUTION_CONTEXTS, LLM_CALCULATOR, MESSAGES, STREAMED_TRANSCRIPTS
 from ovship.targets.releases import Release
 
 GRAPH_FILE = "graph.pbtxt"
@@ -32,6 +32,12 @@ class Graph:
         return self.calculator == LLM_CALCULATOR
 
     @property
+    def task(self) -> str | None:
+        """None for a custom or legacy graph."""
+        calculator = CALCULATORS.get(self.calculator)
+        return calculator.task if calculator and calculator.options else None
+
+    @property
     def plugin_config(self) -> dict[str, Any]:
         text = self.options.get("plugin_config") or "{}"
         try:
@@ -43,16 +49,24 @@ class Graph:
         return config
 
 
-def render_graph(options: Mapping[str, Any], release: Release) -> bytes:
+def render_graph(options: Mapping[str, Any], release: Release, name: str = LLM_CALCULATOR) -> bytes:
     import jinja2
     from google.protobuf import text_format
 
     from ovship.repository.schema import message_class
 
+    calculator, generates_text = CALCULATORS[name], name == LLM_CALCULATOR
     # Protobuf does the quoting, so that any text stays text.
-    lines = text_format.MessageToString(message_class(LLM_OPTIONS)(**options), as_utf8=False).splitlines()
+    lines = text_format.MessageToString(message_class(str(calculator.options))(**options), as_utf8=False).splitlines()
     template = jinja2.Template(read_text(places.templates() / "graph.pbtxt.j2"), trim_blocks=True)
-    return f"{template.render(options=lines, execution_contexts=release.has(EXECUTION_CONTEXTS))}\n".encode()
+    text = template.render(
+        name=name,
+        calculator=calculator,
+        options=lines,
+        execution_contexts=generates_text and release.has(EXECUTION_CONTEXTS),
+        loopback=generates_text or (calculator.task == "speech2text" and release.has(STREAMED_TRANSCRIPTS)),
+    )
+    return f"{text}\n".encode()
 
 
 def read_graph(path: Path) -> Graph:
@@ -95,10 +109,10 @@ def _set_fields(message: Any) -> dict[str, Any]:
 def _wiring_faults(node: Any) -> Iterator[str]:
     if not node.name:
         yield "the node has no name"
+    if (packet := CALCULATORS[node.calculator].side_packet) not in node.input_side_packet:
+        yield f"the node lacks the side packet {packet}"
     if node.calculator != LLM_CALCULATOR:
         return
-    if "LLM_NODE_RESOURCES:llm" not in node.input_side_packet:
-        yield "the node lacks the side packet LLM_NODE_RESOURCES:llm"
     in_and_out = all(
         any(stream.startswith("LOOPBACK:") for stream in streams) for streams in (node.input_stream, node.output_stream)
     )

@@ -24,23 +24,50 @@ class Calculator:
     task: str
     span: Span
     options: str | None
+    side_packet: str = ""
+    device_field: str = "target_device"
+    stream_prefix: str = "HTTP_"
 
 
 LLM_CALCULATOR = "HttpLLMCalculator"
 LLM_OPTIONS = "LLMCalculatorOptions"
 
 CALCULATORS = {
-    LLM_CALCULATOR: Calculator("text_generation", ALWAYS, LLM_OPTIONS),
+    LLM_CALCULATOR: Calculator("text_generation", ALWAYS, LLM_OPTIONS, "LLM_NODE_RESOURCES:llm", "device"),
     "EmbeddingsCalculator": Calculator("embeddings", Span("2024.5", "2025.3"), None),
     "RerankCalculator": Calculator("rerank", Span("2024.5", "2026.1"), None),
-    "EmbeddingsCalculatorOV": Calculator("embeddings_ov", Span("2025.2"), "EmbeddingsCalculatorOVOptions"),
-    "RerankCalculatorOV": Calculator("rerank_ov", Span("2025.2"), "RerankCalculatorOVOptions"),
-    "ImageGenCalculator": Calculator("image_generation", Span("2025.2"), "ImageGenCalculatorOptions"),
-    "S2tCalculator": Calculator("speech2text", Span("2025.4"), "S2tCalculatorOptions"),
-    "T2sCalculator": Calculator("text2speech", Span("2025.4"), "T2sCalculatorOptions"),
+    "EmbeddingsCalculatorOV": Calculator(
+        "embeddings",
+        Span("2025.2"),
+        "EmbeddingsCalculatorOVOptions",
+        "EMBEDDINGS_NODE_RESOURCES:embeddings_servable",
+        stream_prefix="",
+    ),
+    "RerankCalculatorOV": Calculator(
+        "rerank", Span("2025.2"), "RerankCalculatorOVOptions", "RERANK_NODE_RESOURCES:rerank_servable", stream_prefix=""
+    ),
+    "ImageGenCalculator": Calculator(
+        "image_generation", Span("2025.2"), "ImageGenCalculatorOptions", "IMAGE_GEN_NODE_RESOURCES:pipes", "device"
+    ),
+    "S2tCalculator": Calculator(
+        "speech2text", Span("2025.4"), "S2tCalculatorOptions", "STT_NODE_RESOURCES:s2t_servable"
+    ),
+    "T2sCalculator": Calculator(
+        "text2speech", Span("2025.4"), "T2sCalculatorOptions", "TTS_NODE_RESOURCES:t2s_servable"
+    ),
 }
 
+# The calculator that an export writes for each task.
+CALCULATOR_OF = {calculator.task: name for name, calculator in CALCULATORS.items() if calculator.options}
+
 EXECUTION_CONTEXTS = Span("2026.2")
+STREAMED_TRANSCRIPTS = Span("2026.2")
+VISION_MODELS = Span("2025.1")
+# Earlier servers let a request run past the context length in config.json.
+CONTEXT_LIMIT = Span("2025.1")
+# Earlier runtimes ignore a sliding window in continuous batching, or decode wrongly past it.
+SLIDING_WINDOWS = Span("2026.0")
+EXPERTS = Span("2025.4")
 GROWING_CACHE = Span("2025.4")
 NPU_DEVICE = Span("2025.1")
 GRAPHS_IN_MODEL_LIST = Span("2025.1")

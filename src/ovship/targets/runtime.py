@@ -40,6 +40,7 @@ class Runtime:
         self.timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._unanswered = 0
+        self._used = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
 
     def __enter__(self) -> Self:
@@ -54,6 +55,7 @@ class Runtime:
         self._process = self._process or self._start()
         assert self._process.stdin
         self._unanswered += 1
+        self._used |= step != "import_libraries"
         with suppress(BrokenPipeError):  # `receive` explains why it is gone
             self._process.stdin.write(json.dumps({"step": step, **arguments}).encode() + b"\n")
             self._process.stdin.flush()
@@ -86,7 +88,13 @@ class Runtime:
         self.send(step, **arguments)
         return self.receive(timeout)
 
+    def stop_if_used(self) -> None:
+        """A conversion must be a worker's first work: generated node names count all that it has built."""
+        if self._used:
+            self.stop()
+
     def stop(self) -> None:
+        self._used = False
         if process := self._process:
             self._process, self._unanswered = None, 0
             with suppress(BrokenPipeError), process:

@@ -4,23 +4,28 @@ It imports nothing of ovship and must work with every release in the table. It o
 caller judges. A runtime that crashes takes this process with it, and nothing else.
 """
 
+import copy
 import gc
 import json
 import os
 import re
 import sys
 from collections.abc import Callable
+from functools import lru_cache
+from inspect import signature
 from typing import Any
 
 Json = dict[str, Any]
 
 # The largest length that the converter's 32-bit arithmetic takes.
 NO_TRUNCATION = 2**31 - 1 - 64
+PIECE_TOKENS = 64
 BYTE_LEVEL_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 # The same after every digit has been split off, so that a digit ends a run of spaces as the text's end does.
 SINGLE_DIGITS_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+(?![^\s\p{N}])|\s+"
 
 
+@lru_cache(maxsize=1)
 def load_reference(folder: str, trust_remote_code: bool) -> Any:
     from transformers import AutoTokenizer, PretrainedConfig
 
@@ -104,9 +109,20 @@ def turn_end_token(tokenizer: Any) -> int | None:
     return next((id_ for id_, token in special if token.special and after.startswith(token.content)), None)
 
 
-def convert(folder: str, trust_remote_code: bool, add_special_tokens: bool) -> Json:
-    """Must be the first request: generated node names count everything this process has built."""
-    tokenizer = load_reference(folder, trust_remote_code)
+def pair_frame(tokenizer: Any) -> list[list[int]]:
+    """The special tokens before, between and after a pair of texts."""
+    first, second = (len(tokenizer(text, add_special_tokens=False).input_ids) for text in ("a", "b"))
+    pair = tokenizer("a", "b", return_special_tokens_mask=True)
+    ids, own = pair.input_ids, [at for at, special in enumerate(pair.special_tokens_mask) if not special]
+    if not first or not second or len(own) != first + second:
+        return [[], [], []] if len(own) == len(ids) else [ids, [], []]
+    return [ids[: own[0]], ids[own[first - 1] + 1 : own[first]], ids[own[-1] + 1 :]]
+
+
+def convert(
+    folder: str, trust_remote_code: bool, add_special_tokens: bool, padding_side: str | None, max_length: Any
+) -> Json:
+    tokenizer = copy.copy(load_reference(folder, trust_remote_code))
     import openvino
     from openvino_tokenizers import convert_tokenizer
 
@@ -114,10 +130,18 @@ def convert(folder: str, trust_remote_code: bool, add_special_tokens: bool) -> J
     if isinstance(tokenizer.chat_template, dict):
         tokenizer.chat_template = tokenizer.chat_template.get("default")
     # Older converters cut every prompt at this length, and say nothing.
-    tokenizer.model_max_length = NO_TRUNCATION
+    if max_length != "own":
+        tokenizer.model_max_length = max_length or NO_TRUNCATION
+    tokenizer.padding_side = padding_side or tokenizer.padding_side
+    # Newer converters cut only when they are told to.
+    cuts = {"truncation": True} if max_length and "truncation" in signature(convert_tokenizer).parameters else {}
     # Tidying spaces would change what the model wrote, and 2024's pattern for it drops letters.
     models = convert_tokenizer(
-        tokenizer, with_detokenizer=True, add_special_tokens=add_special_tokens, clean_up_tokenization_spaces=False
+        tokenizer,
+        with_detokenizer=True,
+        add_special_tokens=add_special_tokens,
+        clean_up_tokenization_spaces=False,
+        **cuts,
     )
     for model, name in zip(models, ("tokenizer", "detokenizer"), strict=True):
         # Which optional libraries happen to be installed must not change a digest.
@@ -131,10 +155,31 @@ def convert(folder: str, trust_remote_code: bool, add_special_tokens: bool) -> J
         "eos_token": tokenizer.eos_token,
         "eos_token_id": tokenizer.eos_token_id,
         "turn_end_id": turn_end_token(tokenizer),
+        "pair_frame": pair_frame(tokenizer),
     }
 
 
-def reference(folder: str, trust_remote_code: bool, texts: list[str], chats: list[list[Json]]) -> Json:
+def vocabulary(folder: str, trust_remote_code: bool) -> Json:
+    return {"tokens": load_reference(folder, trust_remote_code).get_vocab()}
+
+
+def encode(folder: str, trust_remote_code: bool, samples: list[Any]) -> Json:
+    tokenizer = load_reference(folder, trust_remote_code)
+
+    def as_text(sample: Any) -> str:
+        if isinstance(sample, str):
+            return sample
+        try:
+            return str(tokenizer.apply_chat_template(sample, tokenize=False))
+        except Exception:  # There is no template, or it refuses these roles.
+            return "\n\n".join(message["content"] for message in sample)
+
+    opening = [id_ for id_ in tokenizer("a").input_ids[:1] if id_ == tokenizer.bos_token_id]
+    rows = tokenizer([as_text(sample) for sample in samples], add_special_tokens=False).input_ids
+    return {"opening": opening, "ids": [row[len(opening) :] if row[:1] == opening else row for row in rows]}
+
+
+def reference(folder: str, trust_remote_code: bool, texts: list[str], chats: list[list[Json]], pair: list[str]) -> Json:
     """What transformers makes of the probes. A chat that the template refuses gives null."""
     tokenizer = load_reference(folder, trust_remote_code)
 
@@ -158,6 +203,7 @@ def reference(folder: str, trust_remote_code: bool, texts: list[str], chats: lis
         "tidied": [tokenizer.decode(row, skip_special_tokens=True) for row in ids],
         "has_template": bool(tokenizer.chat_template),
         "rendered": rendered,
+        "pair": dict(tokenizer(*pair)),
         "end_id": tokenizer.eos_token_id if turn_end is None else turn_end,
     }
 
@@ -208,6 +254,79 @@ def generate(
     return facts | {"text": text, "ids": ids}
 
 
+def logits(folder: str, rows: list[list[int]], scored: int, properties: Json, output: str) -> Json:
+    """Saves the logits of each row's last `scored` tokens. Rows go in by pieces, so later ones read the cache."""
+    import numpy
+    import openvino
+
+    model = openvino.Core().compile_model(os.path.join(folder, "openvino_model.xml"), "CPU", properties)
+    request, names = model.create_infer_request(), {port.get_any_name() for port in model.inputs}
+    ids = numpy.array(rows, dtype=numpy.int64)
+    pieces: list[Any] = []
+    for start in range(0, ids.shape[1], PIECE_TOKENS):
+        mask = numpy.ones_like(ids[:, : start + PIECE_TOKENS])
+        inputs = {
+            "input_ids": ids[:, start : start + PIECE_TOKENS],
+            "attention_mask": mask,
+            "position_ids": mask.cumsum(1)[:, start:] - 1,
+            "beam_idx": numpy.arange(len(ids), dtype=numpy.int32),
+        }
+        found = request.infer({name: numpy.ascontiguousarray(inputs[name]) for name in names})["logits"]
+        pieces += [found] if mask.shape[1] > ids.shape[1] - scored else []
+    numpy.save(output, numpy.concatenate(pieces, 1)[:, -scored:])
+    return {}
+
+
+def windows(xml: str) -> Json:
+    """Whether continuous batching finds a sliding window in any layer."""
+    import openvino
+    from openvino._offline_transformations import paged_attention_transformation
+
+    model = openvino.Core().read_model(xml)
+    paged_attention_transformation(model)
+
+    def is_set(node: Any) -> bool:
+        return node.get_type_name() != "Constant" or bool(node.data.any())
+
+    nodes = [node for node in model.get_ordered_ops() if node.get_type_name().startswith("PagedAttention")]
+    return {"found": any(is_set(node.input_value(10).get_node()) for node in nodes)}
+
+
+def infer(folder: str, batches: list[Json]) -> Json:
+    """An encoder's first output for each batch. As in OVMS, type ids that are not given are zero."""
+    import numpy
+    import openvino
+
+    model = openvino.Core().compile_model(os.path.join(folder, "openvino_model.xml"), "CPU")
+    outputs = []
+    for batch in batches:
+        zeros = numpy.zeros_like(batch["input_ids"])
+        names = [port.get_any_name() for port in model.inputs]
+        outputs.append(model({name: numpy.array(batch.get(name, zeros), numpy.int64) for name in names})[0].tolist())
+    return {"outputs": outputs}
+
+
+def exercise(folder: str, task: str, word_timestamps: bool) -> Json:
+    """Loads the task's pipeline and runs it once. Gives how many values came out, and whether all are finite."""
+    import numpy
+    import openvino
+    import openvino_genai as genai
+
+    if task == "speech2text":
+        pipeline = genai.WhisperPipeline(folder, "CPU", **({"word_timestamps": True} if word_timestamps else {}))
+        values = pipeline.generate(numpy.sin(numpy.arange(16_000) / 9).tolist(), max_new_tokens=4).scores
+    elif task == "text2speech":
+        pipeline = genai.Text2SpeechPipeline(folder, "CPU")
+        values = pipeline.generate("Hello.").speeches[0].data
+    elif task == "image_generation":
+        pipeline = genai.Text2ImagePipeline(folder, "CPU")
+        values = pipeline.generate("a red apple", width=256, height=256, num_inference_steps=2).data
+    else:
+        image = openvino.Tensor(numpy.full((1, 64, 64, 3), 200, numpy.uint8))
+        values = genai.VLMPipeline(folder, "CPU").generate("Describe it.", images=[image], max_new_tokens=4).scores
+    return {"count": int(numpy.size(values)), "finite": bool(numpy.isfinite(values).all())}
+
+
 def devices() -> Json:
     import openvino
     import openvino_genai  # noqa: F401  (its import fails on a broken install)
@@ -224,7 +343,11 @@ def import_libraries() -> Json:
 
 
 STEPS: dict[str, Callable[..., Json]] = {
-    step.__name__: step for step in (import_libraries, convert, reference, tokenize, render_chats, generate, devices)
+    step.__name__: step
+    for step in (
+        *(import_libraries, convert, vocabulary, encode, reference),
+        *(tokenize, render_chats, generate, logits, windows, infer, exercise, devices),
+    )
 }
 
 

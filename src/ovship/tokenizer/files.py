@@ -16,7 +16,9 @@ CHAT_TEMPLATE = "chat_template.jinja"
 _MORE_TEMPLATES = "additional_chat_templates"
 _FAST = "tokenizer.json"
 _SENTENCEPIECE = "tokenizer.model"
-_VOCABULARIES = ((_FAST,), (_SENTENCEPIECE,), ("vocab.json", "merges.txt"), ("vocab.txt",))
+_PIECE_MODELS = (_SENTENCEPIECE, "sentencepiece.bpe.model", "spiece.model", "spm.model", "spm_char.model")
+_VOCABULARIES = ((_FAST,), *((name,) for name in _PIECE_MODELS), ("vocab.json", "merges.txt"), ("vocab.txt",))
+_PROCESSOR_TEMPLATE = "chat_template.json"
 _SMALL_JSON = ("special_tokens_map.json", "added_tokens.json")
 _PAIRED_MERGES_SINCE = (4, 45)
 
@@ -30,10 +32,10 @@ def tokenizer_names(source: Source, *, trust_remote_code: bool) -> list[str]:
     if vocabulary is None:
         # transformers would make up a tokenizer of a few tokens, and raise nothing.
         raise InputError(
-            f"{source.label} has no tokenizer: none of {', '.join(names[0] for names in _VOCABULARIES)} is whole",
+            f"{source.label} has no tokenizer: neither {_FAST} nor the vocabulary files of an older kind",
             hint="Copy the tokenizer files of the model that it was trained from into the folder.",
         )
-    optional = {TOKENIZER_CONFIG, CHAT_TEMPLATE, _SENTENCEPIECE, *_SMALL_JSON}
+    optional = {TOKENIZER_CONFIG, CHAT_TEMPLATE, _PROCESSOR_TEMPLATE, _SENTENCEPIECE, *_SMALL_JSON}
     return sorted(
         name
         for name in source.files
@@ -55,7 +57,7 @@ def copy_tokenizer(source: Source, folder: Path, release: Release, *, trust_remo
             (folder / name).write_bytes(_portable_fast_tokenizer(source.path(name), release))
         elif name.endswith(".txt"):
             (folder / name).write_bytes(read_text(source.path(name)).encode())
-        elif name == _SENTENCEPIECE and _FAST not in names:
+        elif name in _PIECE_MODELS and _FAST not in names:
             (folder / name).write_bytes(source.path(name).read_bytes())
         elif name.endswith((".model", ".py")):
             copy_unread(source, name, folder)
@@ -86,6 +88,8 @@ def _chat_templates(source: Source, config: dict[str, Any]) -> dict[str, str]:
         files["default"] = CHAT_TEMPLATE
     if files:
         return {name: read_text(source.path(file)) for name, file in files.items()}
+    if _PROCESSOR_TEMPLATE in source.files:
+        config = read_json(source.path(_PROCESSOR_TEMPLATE))
     inline = config.get("chat_template") or []
     entries = [{"name": "default", "template": inline}] if isinstance(inline, str) else inline
     if not isinstance(entries, list) or not all(map(_is_named_template, entries)):

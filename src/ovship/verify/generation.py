@@ -1,10 +1,9 @@
-"""Loads the model in continuous batching, as the server does, and asks it one question."""
+"""Loads the model as the server does, and runs it once."""
 
 from pathlib import Path
 
 from ovship import progress
 from ovship.errors import OvshipError
-from ovship.graph.reader import MODEL_BIN
 from ovship.progress import human_bytes
 from ovship.repository.graph_file import Graph
 from ovship.sizing.machine import available_memory
@@ -25,17 +24,42 @@ _BYTES_PER_TIMEOUT = 3e9
 _ARITHMETIC_SETTINGS = ("KV_CACHE_PRECISION", "DYNAMIC_QUANTIZATION_GROUP_SIZE", "INFERENCE_PRECISION_HINT")
 
 
-def check_generation(folder: Path, graph: Graph, runtime: Runtime, reference: Reference | None) -> Outcome:
-    weights_bytes = (folder / MODEL_BIN).stat().st_size
-    if (needed := load_bytes(weights_bytes)) > available_memory():
+def too_large_to_load(folder: Path) -> Outcome | None:
+    if (needed := load_bytes(_weights_bytes(folder))) > available_memory():
         return Outcome(f"not loaded: it needs about {human_bytes(needed)}, more than this machine has free", "skipped")
+    return None
+
+
+def _weights_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("openvino_*.bin"))
+
+
+def timeout_for(folder: Path, runtime: Runtime) -> float:
+    return runtime.timeout * (1 + _weights_bytes(folder) / _BYTES_PER_TIMEOUT)
+
+
+def arithmetic_of(graph: Graph) -> dict[str, str]:
+    return {key: str(value) for key, value in graph.plugin_config.items() if key in _ARITHMETIC_SETTINGS}
+
+
+def check_pipeline(folder: Path, graph: Graph, runtime: Runtime) -> Outcome:
+    """For the tasks that take or give sound and images."""
+    timestamps = graph.options.get("enable_word_timestamps", False)
+    timeout = timeout_for(folder, runtime)
+    found = runtime.call("exercise", timeout=timeout, folder=str(folder), task=graph.task, word_timestamps=timestamps)
+    if not (found["count"] and found["finite"]):
+        raise OvshipError("the model's output is empty or not finite", hint="Export it again, with more bits.")
+    return Outcome("it loads in openvino-genai on the CPU, and produces output")
+
+
+def check_generation(folder: Path, graph: Graph, runtime: Runtime, reference: Reference | None) -> Outcome:
     question = reference.rendered[0] if reference else None
     prompt_ids = []
     if reference:
         prompt_ids = reference.bare_ids[reference.texts.index(question)] if question else reference.ids[0]
     reply = runtime.call(
         "generate",
-        timeout=runtime.timeout * (1 + weights_bytes / _BYTES_PER_TIMEOUT),
+        timeout=timeout_for(folder, runtime),
         folder=str(folder),
         prompt=question or probes.OPENING,
         prompt_ids=prompt_ids,
@@ -45,7 +69,7 @@ def check_generation(folder: Path, graph: Graph, runtime: Runtime, reference: Re
             "cache_size": 0,
             "enable_prefix_caching": graph.options.get("enable_prefix_caching", False),
         },
-        properties={key: str(value) for key, value in graph.plugin_config.items() if key in _ARITHMETIC_SETTINGS},
+        properties=arithmetic_of(graph),
     )
     progress.note(f"The model says: {reply['text'][:80]!r}")
     stop_ids = reply["stop_ids"] if runtime.release.has(SEVERAL_END_TOKENS) else [reply["eos_id"]]

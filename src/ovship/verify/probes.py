@@ -28,6 +28,8 @@ TEXTS = [
     "line one\r\nline two\n\n\nline three",
     "",
 ]
+PAIR = ["Where do penguins live?", "Most penguins live in the southern hemisphere."]
+SHORT_TEXT = 200
 _LONGEST_PROBE_TOKENS = 140_000
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from ovship.errors import OvshipError
-from ovship.graph.reader import DETOKENIZER_XML, MODEL_XML, TOKENIZER_XML, read_ir
+from ovship.graph.reader import DETOKENIZER_XML, LANGUAGE_MODEL_XML, MODEL_XML, TOKENIZER_XML, read_ir
 from ovship.report import REPORT_FILE, changed_files, read_report
 from ovship.repository.graph_file import GRAPH_FILE, Graph, unsupported_parts
 from ovship.repository.models import ServedModel
@@ -13,12 +13,11 @@ from ovship.targets.releases import Release
 from ovship.tokenizer.compatibility import converter_line, require_runnable_tokenizer
 from ovship.verify.outcome import Outcome
 
-_VISION_LANGUAGE_XML = "openvino_language_model.xml"
 _COPY_AGAIN = "Copy or export the model again."
 
 
 def is_plain_language_model(model: ServedModel) -> bool:
-    if not model.graph.generates_text or (model.folder / _VISION_LANGUAGE_XML).exists():
+    if not model.graph.generates_text or (model.folder / LANGUAGE_MODEL_XML).exists():
         return False
     # An embedding model's bare IR has the same file name, and no graph to say what it is.
     return bool(model.graph.side_packets) or not (model.folder / MODEL_XML).exists() or _keeps_state(model.folder)
@@ -69,9 +68,11 @@ def check_paths(model: ServedModel, graph_folder: Path) -> Outcome:
             raise OvshipError(f"{GRAPH_FILE} names {path!r}, and {graph_folder / path} does not exist")
     needed = {model.folder / name for name in (MODEL_XML, TOKENIZER_XML, DETOKENIZER_XML, "config.json")}
     needed = needed if is_plain_language_model(model) else set()
+    if model.graph.task in ("embeddings", "rerank"):
+        needed = {model.folder / name for name in (MODEL_XML, TOKENIZER_XML, "config.json")}
     if draft := options.get("draft_models_path"):
         needed.add(graph_folder / draft / MODEL_XML)
-    for file in sorted(needed | set(model.folder.glob("openvino_*.xml"))):
+    for file in sorted(needed | set(_every_ir(model.folder))):
         if not file.is_file():
             raise OvshipError(f"{file} is missing")
         if file.suffix == ".xml":
@@ -79,6 +80,10 @@ def check_paths(model: ServedModel, graph_folder: Path) -> Outcome:
     if any(map(_is_absolute, named)):
         return Outcome(f"{GRAPH_FILE} has an absolute path, so the model works in one place only", "warning")
     return Outcome("every file that the graph needs is there")
+
+
+def _every_ir(folder: Path) -> list[Path]:
+    return sorted([*folder.glob("openvino_*.xml"), *folder.glob("[!.]*/openvino_*.xml")])
 
 
 def require_whole_ir(xml_path: Path) -> None:
@@ -107,8 +112,9 @@ def require_known_ops(xml_path: Path, release: Release) -> None:
 
 
 def check_versions(folder: Path, release: Release) -> Outcome:
-    require_runnable_tokenizer(folder, release)
-    for path in sorted(folder.glob("openvino_*.xml")):
+    for part in sorted({path.parent for path in _every_ir(folder)}):
+        require_runnable_tokenizer(part, release)
+    for path in _every_ir(folder):
         require_known_ops(path, release)
     line = converter_line(folder)
     origin = f"the tokenizer is from {'.'.join(map(str, line))}" if line else "no tokenizer names a release"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ovship.checkpoint.source import Source, list_files
-from ovship.errors import OvshipError
+from ovship.errors import InputError, OvshipError
 from ovship.files import read_json
 from ovship.graph.reader import TOKENIZER_XML, read_ir
 from ovship.targets.features import GENAI_CHAT_TEMPLATES, SPECIAL_TOKEN_SWITCH
@@ -30,6 +30,8 @@ class Reference:
     has_template: bool
     rendered: list[str | None]
     end_id: int | None
+    pair: dict[str, list[int]]
+    """The model's inputs for the probe of a query and a document."""
 
 
 def load_reference(folder: Path, runtime: Runtime, *, trust_remote_code: bool) -> Reference | None:
@@ -45,7 +47,12 @@ def load_reference(folder: Path, runtime: Runtime, *, trust_remote_code: bool) -
         limit = read_json(Path(scratch) / TOKENIZER_CONFIG).get("model_max_length")
         texts = [*probes.TEXTS, probes.overlong_text(limit)]
         found = runtime.call(
-            "reference", folder=scratch, trust_remote_code=trust_remote_code, texts=texts, chats=probes.CHATS
+            "reference",
+            folder=scratch,
+            trust_remote_code=trust_remote_code,
+            texts=texts,
+            chats=probes.CHATS,
+            pair=probes.PAIR,
         )
     return Reference(**found)
 
@@ -56,23 +63,30 @@ def _first_difference(found: Sequence[object], expected: Sequence[object], unit:
     return f"at {unit} {at} the runtime has {found[at : at + shown]!r}, transformers {expected[at : at + shown]!r}"
 
 
-def check_tokenizer(folder: Path, runtime: Runtime, reference: Reference | None) -> Outcome:
+def check_tokenizer(folder: Path, runtime: Runtime, reference: Reference | None, *, decodes: bool = True) -> Outcome:
     if reference is None:
         runtime.call("tokenize", folder=str(folder), texts=probes.TEXTS, ids=[])
         return Outcome("it runs, but the folder has no Hugging Face tokenizer to compare it with", "skipped")
-    found = runtime.call("tokenize", folder=str(folder), texts=reference.texts, ids=reference.ids)
+    found = runtime.call("tokenize", folder=str(folder), texts=reference.texts, ids=reference.ids if decodes else [])
     adds_special = read_ir(folder / TOKENIZER_XML).rt_info.get("add_special_tokens") != "False"
     # The oldest release cannot switch special tokens off for chats, so either form is right there.
     may_be_bare = not (adds_special and runtime.release.has(SPECIAL_TOKEN_SWITCH))
     for index, text in enumerate(reference.texts):
-        ids, decoded = found["ids"][index], found["decoded"][index]
+        ids = found["ids"][index]
+        # A reranker may have been told to cut its documents.
+        if (
+            not (decodes or adds_special)
+            and len(text) > probes.SHORT_TEXT
+            and ids == reference.bare_ids[index][: len(ids)]
+        ):
+            continue
         if ids != reference.ids[index] and not (may_be_bare and ids == reference.bare_ids[index]):
             difference = _first_difference(ids, reference.ids[index], "token", 4)
             raise OvshipError(f"token ids differ for {text[:50]!r}: {difference}")
-        if decoded not in (reference.decoded[index], reference.tidied[index]):
+        if decodes and (decoded := found["decoded"][index]) not in (reference.decoded[index], reference.tidied[index]):
             difference = _first_difference(decoded, reference.decoded[index], "character", 16)
             raise OvshipError(f"decoded text differs for {text[:50]!r}: {difference}")
-    return Outcome(f"ids and decoded text match transformers on {len(reference.texts)} inputs")
+    return Outcome(f"ids {'and decoded text ' * decodes}match transformers on {len(reference.texts)} inputs")
 
 
 def check_chat_template(folder: Path, runtime: Runtime, reference: Reference | None) -> Outcome:
@@ -92,3 +106,16 @@ def check_chat_template(folder: Path, runtime: Runtime, reference: Reference | N
             raise
         return Outcome("openvino-genai cannot render it; this server uses Python's Jinja instead", "warning")
     return Outcome(f"{len(pairs)} chats render as in transformers")
+
+
+def require_same_vocabulary(main: Path, draft: Path, runtime: Runtime, trust_remote_code: bool) -> None:
+    """A draft proposes token ids, which must mean the same to the main model."""
+    ours, theirs = (
+        runtime.call("vocabulary", folder=str(folder), trust_remote_code=trust_remote_code)["tokens"]
+        for folder in (main, draft)
+    )
+    if differing := sorted(ours.items() ^ theirs.items(), key=lambda item: item[::-1]):
+        raise InputError(
+            f"the draft's vocabulary differs from the model's, first at token {differing[0][1]} ({differing[0][0]!r})",
+            hint="Use a smaller model of the same family.",
+        )

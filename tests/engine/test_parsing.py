@@ -27,9 +27,21 @@ def parse(pieces, form, *, is_thinking=False):
     [
         ("hermes3", f"<tool_call>\n{CALL}\n</tool_call>\n<tool_call>{CALL}</tool_call>", ("", "", [PARSED] * 2)),
         ("hermes3", f"<think>\nhm\n</think>\n\nSo.\n<tool_call>{CALL}", ("hm", "So.", [PARSED])),
-        ("hermes3", f"<tool_call>oops</tool_call><tool_call>{CALL}</tool_call>", ("", "<tool_call>oops</tool_call>", [PARSED])),
-        ("hermes3", '<tool_call>{"name": "f", "arguments": "{\\"a\\": 1}"}</tool_call> Done.', ("", "Done.", [("f", {"a": 1})])),
-        ("hermes3", '<tool_call>{"name": "f", "arguments": {"a": NaN}}', ("", '<tool_call>{"name": "f", "arguments": {"a": NaN}}', [])),
+        (
+            "hermes3",
+            f"<tool_call>oops</tool_call><tool_call>{CALL}</tool_call>",
+            ("", "<tool_call>oops</tool_call>", [PARSED]),
+        ),
+        (
+            "hermes3",
+            '<tool_call>{"name": "f", "arguments": "{\\"a\\": 1}"}</tool_call> Done.',
+            ("", "Done.", [("f", {"a": 1})]),
+        ),
+        (
+            "hermes3",
+            '<tool_call>{"name": "f", "arguments": {"a": NaN}}',
+            ("", '<tool_call>{"name": "f", "arguments": {"a": NaN}}', []),
+        ),
         ("hermes3", "Write <think> to think.", ("", "Write <think> to think.", [])),
         ("hermes3", "<think>never ends </thi", ("never ends </thi", "", [])),
         ("llama3", '{"name": "f", "parameters": {"a": 1}}; {"name": "f"}', ("", "", [("f", {"a": 1}), ("f", {})])),
@@ -40,7 +52,7 @@ def parse(pieces, form, *, is_thinking=False):
         ("devstral", 'Hm.[TOOL_CALLS]f[ARGS]{"a": 1}[TOOL_CALLS]f[ARGS]{}', ("", "Hm.", [("f", {"a": 1}), ("f", {})])),
         ("phi4", f"functools[{CALL}]", ("", "", [PARSED])),
     ],
-)  # fmt: skip
+)
 def test_each_format_is_read(form, text, expected):
     assert parse([text], form) == parse(text, form) == expected
 

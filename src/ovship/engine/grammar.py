@@ -14,7 +14,7 @@ from openvino import opset13 as ops
 
 from ovship.engine.calls import CallFormat
 from ovship.engine.jobs import Tools
-from ovship.errors import InputError
+from ovship.errors import InputError, root_cause
 
 # Compiling a grammar holds up every other request of the model.
 MAX_GRAMMAR_CHARACTERS = 200_000

@@ -115,6 +115,8 @@ class Client:
         try:
             response = self._open(path, body)
             first, usage = _read_stream(response) if body.get("stream") else (None, json.load(response)["usage"])
+            # Reading by lines leaves a response of known length open, and the connection unfit for the next.
+            response.read()
             tokens = int(usage["prompt_tokens"]), int(usage.get("completion_tokens", 0))
         except _FAULTS as error:
             raise self._failure(error) from None

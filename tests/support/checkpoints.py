@@ -79,6 +79,38 @@ def make_checkpoint(folder, model_type="llama", *, dtype="bfloat16", shard_size=
     return Path(folder)
 
 
+def make_encoder(folder, model_type, kind="AutoModel", **settings):
+    """With that family's own frame of special tokens."""
+    from tokenizers import Tokenizer, processors
+    from transformers import PreTrainedTokenizerFast
+
+    tokenizer = Tokenizer.from_str(byte_level_tokenizer().backend_tokenizer.to_str())
+    first, pad, last = (tokenizer.id_to_token(id_) for id_ in range(3))
+    pair = f"{first} $A {last} $B:1 {last}:1" if model_type == "bert" else f"{first} $A {last} {last} $B {last}"
+    tokenizer.post_processor = processors.TemplateProcessing(f"{first} $A {last}", pair, [(first, 0), (last, 2)])
+    inputs = ["input_ids", "attention_mask", *(["token_type_ids"] if model_type == "bert" else [])]
+    tokens = {"bos_token": first, "pad_token": pad, "eos_token": last}
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, model_input_names=inputs, **tokens).save_pretrained(folder)
+    own = {"num_key_value_heads": ..., "bos_token_id": 0, "pad_token_id": 1, "type_vocab_size": len(inputs) - 1}
+    random_model(model_type, kind, **own | settings).save_pretrained(folder)
+    return Path(folder)
+
+
+def make_adapter(folder, base, ids, **settings):
+    """Returns PEFT's own logits for `ids`."""
+    import peft
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32, attn_implementation="eager")
+    model = peft.get_peft_model(model, peft.LoraConfig(r=4, **settings)).eval()
+    with torch.no_grad():
+        for parameter in filter(lambda parameter: parameter.requires_grad, model.parameters()):
+            parameter.add_(torch.randn_like(parameter) * 0.1)
+        model.save_pretrained(folder)
+        return model(torch.from_numpy(ids)).logits.numpy()
+
+
 def edit_json(path, **changes):
     """`...` removes a key."""
     document = json.loads(path.read_text()) | changes

@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -18,6 +19,11 @@ def user_state(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OVSHIP_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("DOCKER_CONFIG", str(tmp_path_factory.mktemp("docker")))
+        patch.setenv("XDG_RUNTIME_DIR", str(tmp_path_factory.mktemp("runtime")))
+        for name in [name for name in os.environ if name.startswith(("OVSHIP_REGISTRY", "OVSHIP_CA_FILE"))]:
+            patch.delenv(name)
+        for name in ("REGISTRY_AUTH_FILE", "DOCKER_AUTH_CONFIG", "API_KEY"):
+            patch.delenv(name, raising=False)
         yield
 
 

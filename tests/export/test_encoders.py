@@ -107,6 +107,9 @@ def sentence_model(folder, base, mode, *more):
 )
 def test_each_pooling_is_applied_by_the_server_or_in_the_graph(family, mode, target, tmp_path):
     base = (make_checkpoint if family == "qwen3" else make_encoder)(tmp_path / "base", family)
+    if family == "qwen3":
+        assert "chat template" in refusal("export", sentence_model(tmp_path / "chat", base, mode), cwd=tmp_path)
+        (base / "chat_template.jinja").unlink()
     source = sentence_model(tmp_path / "source", base, mode)
     folder = api.export(source, tmp_path / "out", api.ExportOptions(weight_format="fp16", target=target)).folder
     assert_like_sentence_transformers(source, folder, 0.9995)

@@ -138,7 +138,7 @@ def test_a_dataset_changes_the_weights_and_a_short_one_is_refused(tiny, tmp_path
 
 def test_calibration_lets_no_nan_pass(tiny, tmp_path):
     edit_tensors(tiny, lambda tensors: tensors["model.layers.0.mlp.up_proj.weight"][3].fill_(float("nan")))
-    with pytest.raises(api.InputError, match="up_proj.* holds NaN"):
+    with pytest.raises(api.InputError, match=r"up_proj.* holds NaN"):
         int4(tiny, tmp_path / "out")
 
 

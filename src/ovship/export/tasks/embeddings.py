@@ -109,6 +109,8 @@ class Embeddings(TaskSetup):
         text, tokenizer = self._json(_LENGTH_FILE), self._json("tokenizer_config.json")
         if text.get("do_lower_case") and not tokenizer.get("do_lower_case"):
             raise self._refuse(f"do_lower_case in {_LENGTH_FILE}, which its tokenizer does not apply")
+        if "message" in (text.get("modality_config") or ()):
+            raise self._refuse(f"the chat template that {_LENGTH_FILE} puts around each text")
         length = text.get("max_seq_length") or tokenizer.get("model_max_length")
         self.context_limit = length if type(length) is int and length > 0 else None
         prompts = self._json(_PROMPTS_FILE)
@@ -117,7 +119,7 @@ class Embeddings(TaskSetup):
 
     def start_tokenizer(self, source: Source, folder: Path, runtime: Runtime) -> Conversion:
         # OVMS finds the first and the last token by their place in a row padded on the right.
-        return Conversion(source, folder, runtime, self.options.trust_remote_code, padding_side="right")
+        return Conversion(source, folder, runtime, self.options.trust_remote_code, padding_side="right", max_length="asked")
 
     def edits(self, tokenizer: Conversion | None) -> "Edits | None":
         from ovship.graph.edits import Edits

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from ovship.errors import InputError, OvshipError
 from ovship.oci.documents import Platform
-from ovship.targets.environment import _uv
+from ovship.targets.environment import run_uv
 from ovship.targets.releases import installed_version, require_matching_install
 
 # Every other dependency of ovship goes in, so a new one cannot be forgotten.
@@ -78,7 +78,7 @@ class EnginePackages:
             "--constraints",
             constraints.absolute().as_uri(),
         )
-        if problem := _uv("pip", "install", *target, *options, *self.requirements):
+        if problem := run_uv("pip", "install", *target, *options, *self.requirements):
             raise OvshipError(
                 f"the engine's libraries for Python {self.python} on {self.platform} could not be installed: {problem}",
                 hint="This needs your package index once; the layer is then kept in the store.",

@@ -63,7 +63,7 @@ def _create(release: Release, folder: Path) -> None:
     newest = parse_version(release.newest_python)
     pythons = f">={_OLDEST_PYTHON},<{newest[0]}.{newest[1] + 1}"
     python = sys.executable if sys.version_info[:2] <= newest else pythons
-    if problem := _uv("venv", "--no-project", "--python", python, str(folder)):
+    if problem := run_uv("venv", "--no-project", "--python", python, str(folder)):
         raise OvshipError(
             f"{release.name} needs Python {_OLDEST_PYTHON} to {release.newest_python}, "
             f"and none could be found or downloaded: {problem}",
@@ -71,7 +71,7 @@ def _create(release: Release, folder: Path) -> None:
         )
     pins = [f"{package}=={version}" for package, version in release.pins.items()]
     options = ["--python", str(_python_in(folder)), "--only-binary", ":all:"]
-    if problem := _uv("pip", "install", *options, *pins, *_HELPERS):
+    if problem := run_uv("pip", "install", *options, *pins, *_HELPERS):
         shutil.rmtree(folder, ignore_errors=True)
         offline = _UNREACHABLE.search(problem)
         raise OvshipError(
@@ -84,7 +84,7 @@ def _create(release: Release, folder: Path) -> None:
     (folder / _READY).touch()
 
 
-def _uv(*arguments: str) -> str | None:
+def run_uv(*arguments: str) -> str | None:
     """Run uv, and return what it said if it failed."""
     from uv import find_uv_bin
 

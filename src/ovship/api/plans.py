@@ -2,10 +2,11 @@
 
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ovship import progress
 from ovship.api.places import PathLike
+from ovship.deploy.options import without_low_bit_options
 from ovship.errors import InputError
 from ovship.export.options import ExportOptions
 
@@ -17,8 +18,8 @@ def _budget(options: ExportOptions, *, from_device: bool) -> int | None:
     from ovship.sizing.quantities import parse_memory
     from ovship.sizing.serving import device_memory
 
-    if (memory := getattr(options, "memory", None)) is not None:
-        return parse_memory(memory)
+    if options.memory is not None:
+        return parse_memory(options.memory)
     if not from_device:
         return None
     if (found := device_memory(options.device)) is None:
@@ -48,27 +49,35 @@ def plan(
 
     limit = layer_limit(Reference.parse(tag)) if tag else None
     options = replace(options, target_device=device) if device else options
-    budget = _budget(options, from_device=bool(device) or str(options.weight_format) == "auto")
+    budget = _budget(options, from_device=bool(device) or options.weight_format == "auto")
     return within_layer_limit(make_plan(os.fspath(source), options, budget, context, concurrency), limit)
 
 
 def fitted(source: PathLike, options: ExportOptions) -> ExportOptions:
     """The options with a format and a cache that fit, where the format is `auto` or a memory is given."""
-    if str(options.weight_format) != "auto" and getattr(options, "memory", None) is None:
+    if options.weight_format != "auto" and options.memory is None:
         return options
     from ovship.sizing.quantities import human_memory
 
-    # Only `auto` lets the plan choose; otherwise the export keeps its usual format, or is refused.
-    asked: dict[str, Any] = {"weight_format": options.stored_format}
-    result = plan(source, replace(options, **asked))
+    # Only `auto` lets the plan choose the format. The NPU has only one.
+    result = plan(
+        source, options if options.weight_format or options.for_npu else replace(options, weight_format="int8")
+    )
     if result.problem:
         raise result.problem
+    assert result.recommended
+    progress.note(f"For {human_memory(result.budget_bytes or 0)} of memory: {result.recommended.flags}")
+    return following(result, options)
+
+
+def following(result: "Plan", options: ExportOptions) -> ExportOptions:
+    """The options of the export that a plan recommends."""
     fit = result.recommended
     assert fit
-    progress.note(f"For {human_memory(result.budget_bytes or 0)} of memory: {fit.flags}")
-    chosen: dict[str, Any] = {"weight_format": None if result.route == "ir" else fit.weight_format, "memory": None}
-    if fit.cache_gb:
-        chosen["cache_size"] = fit.cache_gb
-    if fit.weight_format != "int4":
-        chosen |= {name: None for name in ("quality", "group_size", "ratio") if hasattr(options, name)}
-    return replace(options, **chosen)
+    if result.route == "ir":
+        options = without_low_bit_options(options, None)  # its weights are kept as they are
+    elif fit.weight_format in ("int8", "fp16"):
+        options = without_low_bit_options(options, fit.weight_format)
+    elif fit.weight_format != options.weight_format:
+        options = replace(options, weight_format="int4")
+    return replace(options, target_device=result.device, cache_size=fit.cache_gb or options.cache_size, memory=None)

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from ovship.deploy.planning import Plan
 
 _Count = int | None
-_CHOSEN_BY_THE_PLAN = ("weight_format", "cache_size", "memory")
-_INT4_ONLY = ("quality", "group_size", "ratio")
 
 
 def plan(
@@ -44,24 +42,21 @@ def plan(
     }
     lines = [*_heading(result), "", *_table(result), ""]
     if fit and not result.problem:
-        given = _flags(replace(options, target_device=result.device), fit.weight_format)
         lines.append(f"Recommended: {fit.flags}, which needs {fit.memory.describe()}")
-        lines.append(f"Next: ovship export {shlex.join([source, *given])} {fit.flags}")
+        lines.append(f"Next: ovship export {shlex.join([source, *_flags(plans.following(result, options))])}")
     out.result(document, *lines, error=result.problem)
 
 
-def _flags(options: api.ExportOptions, weight_format: str) -> list[str]:
-    """The options that were given, for the export that follows."""
+def _flags(options: api.ExportOptions) -> list[str]:
     words: list[str] = []
     for field in fields(options):
         value: Any = getattr(options, field.name)
-        is_moot = field.name in _CHOSEN_BY_THE_PLAN or (field.name in _INT4_ONLY and weight_format != "int4")
-        if is_moot or value == field.default:
+        if value == field.default:
             continue
         if isinstance(value, bool):
             words.append(flag(field.name if value else f"no_{field.name}"))
         else:
-            words += [f"{flag(field.name)}={item}" for item in (value if isinstance(value, list | tuple) else [value])]
+            words += [flag(field.name), str(value)]
     return words
 
 

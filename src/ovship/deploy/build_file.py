@@ -34,6 +34,7 @@ MAX_PER_MODEL = 100
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^${}]*))?\}", re.ASCII)
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _LAYOUT_SCHEME = "oci-layout:"
+_MAY_BE_PATHS = ("sign_key", "dataset", "speaker_path", "vocoder")
 Keys = Mapping[str, Located]
 
 
@@ -55,7 +56,7 @@ def _value(place: Located) -> Any:
     value = place.value(MODEL_KEYS[place.key])
     if isinstance(value, Path):
         return _beside(place, value)
-    if place.key == "sign_key" and value and os.path.isfile(_beside(place, value)):
+    if place.key in _MAY_BE_PATHS and value and os.path.exists(_beside(place, value)):
         return str(_beside(place, value))
     if place.key == "base" and value and value.startswith(_LAYOUT_SCHEME):
         return f"{_LAYOUT_SCHEME}{_beside(place, value.removeprefix(_LAYOUT_SCHEME))}"

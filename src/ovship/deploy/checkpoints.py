@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field, ValidationError
 
 from ovship import progress
+from ovship.checkpoint.config import language_config
 from ovship.checkpoint.documents import document_names
 from ovship.checkpoint.source import Source, default_name, leads_outside, open_source
 from ovship.checkpoint.tensors import INDEX_FILE, read_tensors, shard_names
@@ -18,10 +19,9 @@ from ovship.errors import InputError
 from ovship.export.options import ExportOptions, flag, require_valid_name
 from ovship.files import json_bytes, key_of, read_json
 from ovship.report import first_problem
-from ovship.sizing.headers import read_headers
 from ovship.sizing.machine import require_disk
 from ovship.sizing.model import DEFAULT_CACHE_TOKENS
-from ovship.sizing.unconverted import count_of, text_settings
+from ovship.sizing.unconverted import count_of
 from ovship.tokenizer.files import tokenizer_names
 
 CHECKPOINT = "io.ovship.checkpoint"
@@ -32,7 +32,7 @@ _SETTINGS = {
     *("hf_quant_config.json", "quantize_config.json", "quant_config.json"),
     *("modules.json", "sentence_bert_config.json", "1_Pooling/config.json"),
 }
-UNCONVERTED_OPTIONS = ("name", "revision", "trust_remote_code", "verify", "overwrite")
+UNCONVERTED_OPTIONS = ("name", "revision", "trust_remote_code", "verify", "overwrite", "verbose")
 # The backend fills in the inputs and outputs. KIND_MODEL leaves the choice of GPU to vLLM.
 _TRITON_CONFIG = b'backend: "vllm"\ninstance_group [{ count: 1, kind: KIND_MODEL }]\n'
 
@@ -91,7 +91,7 @@ class PlannedCheckpoint:
             name=name,
             runtime=runtime,
             fingerprint=key_of(name, runtime, revision, options.trust_remote_code),
-            context_length=count_of(text_settings(config), "max_position_embeddings", "n_positions"),
+            context_length=count_of(language_config(config), "max_position_embeddings", "n_positions"),
             trust_remote_code=options.trust_remote_code,
         )
         return cls(source, sorted(small_files), shards, facts)
@@ -100,8 +100,7 @@ class PlannedCheckpoint:
         """Returns the image's annotations."""
         source = self.source
         missing = [name for name in self.shards if not (source.folder / name).is_file()]
-        if source.hub_id:
-            require_disk({source.folder: sum(tensor.size for tensor in read_headers(source, missing))})
+        require_disk({source.folder: sum(map(source.size, missing))})
         source.fetch([*self.small_files, *self.shards])
         tensors = read_tensors([source.path(name) for name in self.shards])  # refuses a damaged shard
         if self.facts.runtime == "triton":

@@ -151,19 +151,15 @@ def ovship(info: ImageInfo, options: DeployOptions, name: str) -> Server:
         beside = "".join(reference.repository.rpartition("/")[:2])
         image = str(Reference(reference.host, f"{beside}ovship-engine", __version__))
         notes.append(f"Make the engine's image first: ovship engine-image -t {image} --push")
-    ready_paths = server.ready_paths[-1:]  # it ends if any model fails, and is ready for none until all have loaded
-    if not contents.server_config:
-        if options.model_name:
-            raise InputError("--model-name cannot rename a model for --runtime ovship, which reads its report")
-        names = [str(model.get("name")) for model in info.models[:1]] or [MODELS_PATH.rpartition("/")[2]]
-        server, ready_paths = replace(server, model_names=names), [f"/v2/models/{quote(names[0], safe='')}/ready"]
+    renamed = [] if contents.server_config else [f"--model-name={contents.models[0].name}"]
     return replace(
         server,
         image=image,
         command=["ovship", "serve"],
-        arguments=[MODELS_PATH, "--host", "0.0.0.0", "--port", str(_PORT)],
+        arguments=[MODELS_PATH, "--host", "0.0.0.0", "--port", str(_PORT), *renamed],
         environment={"HOME": "/tmp", "OVSHIP_HOME": "/tmp/ovship"},
-        ready_paths=ready_paths,
+        # Unlike OVMS's, its own readiness waits for every model.
+        ready_paths=server.ready_paths if len(contents.models) == 1 else ["/v2/health/ready"],
         has_curl=False,
         notes=notes,
     )

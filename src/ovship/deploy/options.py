@@ -1,11 +1,11 @@
 """What can be asked of a deployment. Contradictions are refused here."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
 
 from ovship.errors import InputError
-from ovship.export.options import flag
+from ovship.export.options import ExportOptions, flag
 
 Runtime = Literal["ovms", "ovship", "vllm", "triton", "nim"]
 BuildRuntime = Literal["ovms", "ovship", "vllm", "triton"]
@@ -29,6 +29,16 @@ _KUBERNETES_ONLY = (
     *("namespace", "pull_secret", "service_account", "gpu_resource", "mount", "openshift", "prepull"),
     *("knative", "max_replicas", "scale_metric", "scale_target"),
 )
+
+
+_LOW_BIT_OPTIONS = ("quality", "group_size", "ratio", "max_size", "dataset")
+
+
+def without_low_bit_options(options: ExportOptions, weight_format: str | None) -> ExportOptions:
+    """The same export in a format that has no use for them."""
+    usual: dict[str, Any] = {name: getattr(ExportOptions, name) for name in (*_LOW_BIT_OPTIONS, *options.nncf_settings)}
+    usual |= {"weight_format": weight_format, "sym": options.sym and weight_format != "fp16"}
+    return replace(options, **usual)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -69,11 +69,12 @@ class Plan:
 def _load(footprint: Footprint, label: str, context: int | None, concurrency: int | None) -> Load | None:
     if not footprint.cache_heads:
         return None
-    if context is not None and not 0 < context <= footprint.context_length:
-        raise InputError(f"--context must be from 1 to {footprint.context_length:,} for {label}, not {context:,}")
+    longest = footprint.context_length or DEFAULT_CACHE_TOKENS  # some configs state none
+    if context is not None and not 0 < context <= longest:
+        raise InputError(f"--context must be from 1 to {longest:,} for {label}, not {context:,}")
     if concurrency is not None and not 0 < concurrency <= _MAX_CONCURRENCY:
         raise InputError(f"--concurrency must be from 1 to {_MAX_CONCURRENCY:,}, not {concurrency:,}")
-    usual = Load(min(footprint.context_length, _USUAL_CONTEXT), 1)
+    usual = Load(min(longest, _USUAL_CONTEXT), 1)
     if context is None and concurrency is None:
         return replace(usual, concurrency=DEFAULT_CACHE_TOKENS // usual.cache_tokens)
     return Load(context or usual.context, concurrency or 1)
@@ -123,14 +124,16 @@ def _row(name: str, footprint: Footprint, models: list[Survey], load: Load | Non
     limit = question.asked(name, footprint).memory.needed
     own_weights = model.footprints[name].weights_bytes
     size = model.folder_bytes(name) + footprint.weights_bytes - own_weights
-    quality = (options.quality or "balanced") if name == "int4" else None
+    quality = (options.quality or "balanced") if name == "int4" and load else None
+    # NNCF holds the whole model, as the optimum route does.
+    route = "optimum" if options.uses_nncf and name not in ("fp16", "int8") else model.route
     return FormatPlan(
         weight_format=name,
         size_bytes=size,
         largest_layer_bytes=own_weights,
         kv_bytes_per_token=per_token,
         export_disk_bytes=size + sum(item.download_bytes for item in models),
-        export_memory_bytes=export_memory(model.route, quality, footprint, model.source_bytes),
+        export_memory_bytes=export_memory(route, quality, footprint, model.source_bytes),
         serving_memory_bytes=at_load,
         resident_bytes=at_load + footprint.weights_bytes,
         memory_limit_bytes=limit,

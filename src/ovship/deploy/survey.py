@@ -4,115 +4,145 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ovship.checkpoint.source import Source, open_source
+from ovship.checkpoint.config import language_config
+from ovship.checkpoint.source import hub_id_of, open_source
+from ovship.deploy.options import without_low_bit_options
 from ovship.errors import InputError, UnsupportedModelError
-from ovship.export.options import ExportOptions
+from ovship.export.model import PlannedModel, plan_model
+from ovship.export.options import NNCF_FORMATS, ExportOptions
+from ovship.export.tasks import detect_task
 from ovship.files import read_json
-from ovship.graph.families import architecture_of, describe
-from ovship.graph.reader import MODEL_XML, read_ir
+from ovship.graph.families import architecture_of, describe, output_of
+from ovship.graph.spec import Transformer
 from ovship.quantize.recipe import WHOLE_ROW, Recipe, fit_group_size
-from ovship.sizing.headers import read_headers, weight_files
-from ovship.sizing.model import TEXT_GENERATION, Footprint, context_length_of, footprint_of
-from ovship.sizing.unconverted import count_of, footprint_of_headers, layers_of, text_settings
+from ovship.sizing.headers import TensorHeader, read_headers
+from ovship.sizing.model import TEXT_GENERATION, Footprint, footprint_of
+from ovship.sizing.quantities import parse_memory
+from ovship.sizing.unconverted import count_of, footprint_of_headers, layers_of
+from ovship.targets.releases import find_release
 
 FORMATS = ("fp16", "int8", "int4")
-_CONFIGS = ("config.json", "model_index.json")
+_CONFIG = "config.json"
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth", ".xml")
 # tokenizer.json, and the tokenizer and detokenizer that are converted from it.
 _TOKENIZER_BYTES_PER_TOKEN = 95
 _XML_BYTES_PER_LAYER = {"fp16": 57_000, "int8": 75_000, "int4": 82_000}
+# A scale for each 32 weights, where ours has one for each row or each 128.
+_NNCF_SIZES = {"mxfp8": ("int8", 1.03), "mxfp4": ("int4", 1.03)}
+_ROW = 4096
 
 
 @dataclass(frozen=True)
 class Survey:
     label: str
-    architecture: str
+    config: Mapping[str, Any]
     route: str
     footprints: dict[str, Footprint]
-    layers: int
     source_bytes: int
-    download_bytes: int
+    download_bytes: int = 0
     """Of the weights that are not on this machine yet."""
+
+    @property
+    def architecture(self) -> str:
+        return str(self.config.get("_class_name") or architecture_of(self.config))
 
     def folder_bytes(self, weight_format: str) -> int:
         footprint = self.footprints[weight_format]
-        xml_bytes = self.layers * _XML_BYTES_PER_LAYER.get(weight_format, _XML_BYTES_PER_LAYER["int8"])
+        xml_bytes = layers_of(self.config) * _XML_BYTES_PER_LAYER.get(weight_format, _XML_BYTES_PER_LAYER["int4"])
         return footprint.weights_bytes + xml_bytes + footprint.vocabulary * _TOKENIZER_BYTES_PER_TOKEN
 
 
-def read_config(source: Source) -> dict[str, Any]:
-    name = next((name for name in _CONFIGS if name in source.files), None)
-    if name is None:
-        raise InputError(f"{source.label} has no {_CONFIGS[0]}", hint="Give the checkpoint's own folder.")
-    return read_json(source.path(name))
-
-
 def survey(text: str, revision: str | None, options: ExportOptions) -> Survey:
-    source = open_source(text, revision)
-    config, files = read_config(source), weight_files(source)
-    tensors = read_headers(source, files)
-    source_bytes = sum(tensor.size for tensor in tensors)
-    download_bytes = sum(tensor.size for tensor in tensors if not (source.folder / tensor.file).is_file())
-    task, sym = options.task or TEXT_GENERATION, options.sym or options.for_npu
-    formats = ("int4",) if options.for_npu else FORMATS
-    if MODEL_XML in source.files and not files:
-        route, footprints = "ir", _as_it_is(source, config, task)
-        source_bytes = sum(footprint.weights_bytes for footprint in footprints.values())
-        download_bytes = 0 if source.path(MODEL_XML).with_suffix(".bin").is_file() else source_bytes
-    elif footprints := _direct(source, config, options, formats, has_tensors=bool(tensors)):
-        route = "direct"
-        footprints = {name: replace(item, task=task, weight_format=name) for name, item in footprints.items()}
+    if found := _of_config_alone(text, revision, options):
+        return found
+    # The export's own choice of task, route and context, none of which depends on the format.
+    usual = without_low_bit_options(options, None)
+    model = plan_model(text, revision, usual, find_release(options.target))
+    source, config, route = model.source, model.setup.config, model.route
+    if route.name == "ir":
+        vocabulary = count_of(language_config(config), "vocab_size")
+        footprints = {route.recipe.weight_format: replace(route.footprint, vocabulary=vocabulary)}
+    elif route.name == "direct" and model.setup.direct_output:
+        spec = describe(config, source.label, model.setup.direct_output)
+        footprints = _as_asked(_direct(spec, source.label, model.task, options), options)
     else:
-        route = "optimum"
-        footprints = {
-            name: footprint_of_headers(
-                config, tensors, task, source.label, name, sym=sym, group_size=options.group_size
-            )
-            for name in formats
-        }
-    architecture = config.get("_class_name") or architecture_of(config)
-    return Survey(source.label, str(architecture), route, footprints, layers_of(config), source_bytes, download_bytes)
+        footprints = _as_asked(_optimum(model, options), options)
+    footprints = {name: replace(item, context_length=model.context.length) for name, item in footprints.items()}
+    label = model.adapter.source.label if model.adapter else source.label
+    return Survey(label, config, route.name, footprints, route.source_bytes, model.download_bytes())
 
 
-def _as_it_is(source: Source, config: Mapping[str, Any], task: str) -> dict[str, Footprint]:
-    facts, settings = read_ir(source.path(MODEL_XML)), text_settings(config)
-    context_length = context_length_of(settings, source.label)
-    footprint = Footprint(
-        facts.bin_bytes_needed,
-        facts.cache_heads,
-        context_length,
-        vocabulary=count_of(settings, "vocab_size"),
-        task=task,
-        weight_format=facts.weight_format,
-    )
-    return {facts.weight_format: footprint}
-
-
-def _direct(
-    source: Source, config: Mapping[str, Any], options: ExportOptions, formats: tuple[str, ...], *, has_tensors: bool
-) -> dict[str, Footprint]:
-    """Empty for a checkpoint that takes the optimum route."""
-    if str(options.route) == "optimum" and has_tensors:
-        return {}
+def _of_config_alone(text: str, revision: str | None, options: ExportOptions) -> Survey | None:
+    """None unless it is a folder with a config and no weights."""
+    if hub_id_of(text):
+        return None
+    source = open_source(text, revision)
+    if _CONFIG not in source.files or any(name.endswith(_WEIGHT_SUFFIXES) for name in source.files):
+        return None
+    config = read_json(source.path(_CONFIG))
+    task = options.task or detect_task(source, config)
     try:
-        spec = describe(config, source.label)
+        spec = describe(config, source.label, "hidden" if task == "embeddings" else output_of(config) or "logits")
     except UnsupportedModelError as error:
-        if options.route == "direct":
-            raise
-        if has_tensors:
-            return {}
         raise UnsupportedModelError(
             f"{error.message}; it cannot be sized from its config alone",
             hint="Plan its Hub id, or a folder that has its safetensors files.",
         ) from None
+    context_length = min(spec.context_length, options.max_context or spec.context_length)
+    footprints = _as_asked(_direct(spec, source.label, task, options), options)
+    footprints = {name: replace(item, context_length=context_length) for name, item in footprints.items()}
+    route = "optimum" if options.route == "optimum" else "direct"
+    return Survey(source.label, config, route, footprints, 2 * sum(weight.count for weight in spec.weights()))
+
+
+def _formats(task: str, options: ExportOptions) -> tuple[tuple[str, ...], bool, int | None]:
+    """With whether they are symmetric, and the group size that was asked for."""
+    if options.for_npu and task == TEXT_GENERATION:
+        return ("int4",), True, options.group_size or WHOLE_ROW
+    return FORMATS, options.sym, options.group_size
+
+
+def _direct(spec: Transformer, label: str, task: str, options: ExportOptions) -> dict[str, Footprint]:
+    formats, sym, requested = _formats(task, options)
     weights, footprints = spec.weights(), {}
     for name in formats:
-        requested = options.group_size or (WHOLE_ROW if options.for_npu else None)
         try:
-            group_size = fit_group_size(weights, requested, source.label) if name == "int4" else None
+            recipe = Recipe(name, sym, fit_group_size(weights, requested, label) if name == "int4" else None)
         except InputError:
-            if options.stored_format == name or options.group_size:
+            if options.stored_format == name or requested:
                 raise
             continue  # its widths rule out int4, which nobody asked for
-        recipe = Recipe(name, options.sym or options.for_npu, group_size)
-        footprints[name] = footprint_of(spec, [recipe.store(weight) for weight in weights])
+        footprints[name] = replace(footprint_of(spec, list(map(recipe.store, weights))), task=task)
+    return footprints
+
+
+def _optimum(model: PlannedModel, options: ExportOptions) -> dict[str, Footprint]:
+    source, config, files = model.source, model.setup.config, model.route.weight_files
+    tensors = read_headers(source, [name for name in files if name.endswith(".safetensors")])
+    # A pickle has no header, so its size stands for one matrix.
+    value_bytes = 2 if "16" in str(config.get("dtype") or config.get("torch_dtype")) else 4
+    for name in (name for name in files if name.endswith((".bin", ".pth"))):
+        size = source.size(name)
+        tensors.append(TensorHeader(name, "F32", (size // value_bytes // _ROW, _ROW), size))
+    formats, sym, group_size = _formats(model.task, options)
+    return {
+        name: footprint_of_headers(config, tensors, model.task, source.label, Recipe(name, sym, group_size))
+        for name in formats
+    }
+
+
+def _as_asked(footprints: dict[str, Footprint], options: ExportOptions) -> dict[str, Footprint]:
+    """With the extra bits of --ratio or --max-size, and a format of NNCF's if one was named."""
+    if "int4" not in footprints:
+        return footprints
+    least = footprints["int4"].weights_bytes
+    most = footprints["int8"].weights_bytes if "int8" in footprints else 2 * least
+    if options.max_size:
+        size = max(least, min(most, parse_memory(options.max_size, "--max-size")))
+    else:
+        size = least + int((most - least) * (0 if options.ratio is None else 1 - options.ratio))
+    footprints = footprints | {"int4": replace(footprints["int4"], weights_bytes=size)}
+    if (named := options.stored_format) in NNCF_FORMATS:
+        like, factor = _NNCF_SIZES.get(named, ("int4", 1))
+        footprints[named] = replace(footprints["int4"], weights_bytes=int((most if like == "int8" else size) * factor))
     return footprints

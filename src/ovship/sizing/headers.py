@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ovship.checkpoint.source import Source
-from ovship.checkpoint.tensors import INDEX_FILE, SINGLE_FILE, read_tensors, shard_names
+from ovship.checkpoint.tensors import read_tensors
 from ovship.errors import InputError, OvshipError
 
 _PARALLEL_READS = 16
@@ -15,19 +15,10 @@ _TIMEOUT_SECONDS = 30
 
 @dataclass(frozen=True)
 class TensorHeader:
-    file: str
     name: str
     dtype: str
     shape: tuple[int, ...]
     size: int
-
-
-def weight_files(source: Source) -> list[str]:
-    """Empty where there are no safetensors, as in a folder with only a config."""
-    if not source.files.isdisjoint((SINGLE_FILE, INDEX_FILE)):
-        return [name for name in shard_names(source) if name in source.files]
-    # A diffusion pipeline has a folder for each part. A name such as model.fp16.safetensors is a second copy.
-    return sorted(name for name in source.files if name.partition(".")[2] == "safetensors" and name.count("/") == 1)
 
 
 def read_headers(source: Source, files: Sequence[str]) -> list[TensorHeader]:
@@ -38,7 +29,7 @@ def read_headers(source: Source, files: Sequence[str]) -> list[TensorHeader]:
 def _read_header(source: Source, file: str) -> list[TensorHeader]:
     if not source.hub_id or (source.folder / file).is_file():
         tensors = read_tensors([source.folder / file]).values()
-        return [TensorHeader(file, tensor.name, tensor.dtype, tensor.shape, tensor.size) for tensor in tensors]
+        return [TensorHeader(tensor.name, tensor.dtype, tensor.shape, tensor.size) for tensor in tensors]
     from huggingface_hub import errors, parse_safetensors_file_metadata
 
     try:
@@ -53,6 +44,6 @@ def _read_header(source: Source, file: str) -> list[TensorHeader]:
             hint="Try again with access to the Hub; a gated model needs HF_TOKEN.",
         ) from None
     return [
-        TensorHeader(file, name, tensor.dtype, tuple(tensor.shape), tensor.data_offsets[1] - tensor.data_offsets[0])
+        TensorHeader(name, tensor.dtype, tuple(tensor.shape), tensor.data_offsets[1] - tensor.data_offsets[0])
         for name, tensor in header.tensors.items()
     ]

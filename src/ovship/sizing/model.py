@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ovship.errors import InputError
-from ovship.graph.spec import Decoder
+from ovship.graph.spec import Transformer
 from ovship.graph.storage import StoredWeight
 
 GIB = 1 << 30
@@ -21,6 +21,7 @@ _U8_SCALE_BYTES = 8
 _RUNTIME_BYTES = 600_000_000
 # In the order that OVMS tries them.
 _CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "seq_len", "seq_length", "n_ctx", "sliding_window")
+_TASKS = {"logits": TEXT_GENERATION, "hidden": "embeddings", "score": "rerank"}
 _LAYER = re.compile(r".*?\.\d+\.")
 
 
@@ -54,13 +55,13 @@ class Footprint:
         return self.cache_gb_for(DEFAULT_CACHE_TOKENS, precision)
 
 
-def footprint_of(spec: Decoder, stored: Sequence[StoredWeight]) -> Footprint:
+def footprint_of(spec: Transformer, stored: Sequence[StoredWeight]) -> Footprint:
     return Footprint(
         sum(weight.size for weight in stored),
-        [(spec.kv_heads, spec.head_size)] * (2 * spec.layers if spec.kv_heads else 0),
+        spec.cache_heads,
         spec.context_length,
         vocabulary=spec.vocabulary,
-        task=TEXT_GENERATION if spec.kv_heads else "embeddings",
+        task=_TASKS[spec.output],
         largest_layer_parameters=largest_layer((item.weight.name, item.weight.count) for item in stored),
     )
 

@@ -55,7 +55,7 @@ def _served(entry: Entry) -> Served:
                 weights_bytes=footprint.weights_bytes,
                 vocabulary=footprint.vocabulary,
                 device=(options.get("device") or options.get("target_device") or "CPU").upper(),
-                cache_gb=options.get("cache_size"),
+                cache_gb=options.get("cache_size") and options["cache_size"] + options.get("draft_cache_size", 0),
                 usual_cache_gb=footprint.default_cache_gb(precision) if footprint.task == TEXT_GENERATION else 0,
                 sequences=options.get("max_num_seqs", DEFAULT_SEQUENCES),
             )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ovship.checkpoint.config import language_config
 from ovship.files import read_json
 from ovship.graph.reader import MODEL_XML, read_ir
 from ovship.report import read_report
@@ -159,9 +160,7 @@ def footprint_of_folder(folder: Path) -> Footprint:
     main = language_model or max(sizes, key=sizes.__getitem__, default=folder / MODEL_XML)
     facts, report = read_ir(main), read_report(folder)
     cache_heads = facts.cache_heads if language_model else []
-    config = read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
-    if isinstance(config.get("text_config"), dict):
-        config = config | config["text_config"]
+    config = language_config(read_json(folder / "config.json") if (folder / "config.json").is_file() else {})
     if report:
         task, context_length = report.task, report.sizes.context_length
     elif cache_heads:

@@ -3,15 +3,17 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from ovship.checkpoint.config import language_config
 from ovship.checkpoint.tensors import FLOAT_BYTES
 from ovship.errors import InputError
 from ovship.graph.settings import MAX_LAYERS
 from ovship.graph.spec import Weight
 from ovship.quantize.recipe import WHOLE_ROW, Recipe
 from ovship.sizing.headers import TensorHeader
-from ovship.sizing.model import TEXT_GENERATION, Footprint, context_length_of, largest_layer
+from ovship.sizing.model import TEXT_GENERATION, Footprint, largest_layer
 
 _EMBEDDING = re.compile(r"embed|lm_head|\b(wte|wpe|shared)\b")
 _USUAL_GROUP_SIZE = 128
@@ -21,19 +23,13 @@ _KV_HEADS = ("num_key_value_heads", "num_kv_heads", "multi_query_group_num")
 _WIDTHS = ("hidden_size", "n_embd", "n_embed", "d_model")
 
 
-def text_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A model that also sees or hears keeps its language model's settings one level down."""
-    nested = config.get("text_config") or config.get("llm_config")
-    return {**config, **(nested if isinstance(nested, dict) else {})}
-
-
 def count_of(settings: Mapping[str, Any], *names: str) -> int:
     """The first that is set, or 0."""
     return next((value for name in names if type(value := settings.get(name)) is int and value > 0), 0)
 
 
 def layers_of(config: Mapping[str, Any]) -> int:
-    return min(count_of(text_settings(config), *_LAYERS), MAX_LAYERS)
+    return min(count_of(language_config(config), *_LAYERS), MAX_LAYERS)
 
 
 def _cache_heads(settings: Mapping[str, Any], label: str) -> list[tuple[int, int]]:
@@ -45,7 +41,7 @@ def _cache_heads(settings: Mapping[str, Any], label: str) -> list[tuple[int, int
     return [(1 if shares_one_head else count_of(settings, *_KV_HEADS) or heads, head_size)] * (2 * layers)
 
 
-def _stored_bytes(tensor: TensorHeader, weight_format: str, sym: bool, group_size: int | None) -> int:
+def _stored_bytes(tensor: TensorHeader, asked: Recipe) -> int:
     count = math.prod(tensor.shape)
     if tensor.dtype not in FLOAT_BYTES or not count:
         return tensor.size  # already quantized, or indices
@@ -53,8 +49,8 @@ def _stored_bytes(tensor: TensorHeader, weight_format: str, sym: bool, group_siz
         return 4 * count
     # Stacked experts are many rows, and a convolution's kernel is one.
     width = tensor.shape[-1] if tensor.shape[-1] >= 32 else count // tensor.shape[0]
-    group_size = group_size or _USUAL_GROUP_SIZE
-    recipe = Recipe(weight_format, sym, WHOLE_ROW if width % group_size else group_size)
+    group_size = asked.group_size or _USUAL_GROUP_SIZE
+    recipe = replace(asked, group_size=WHOLE_ROW if width % group_size else group_size)
     is_embedding = _EMBEDDING.search(tensor.name)
     return recipe.store(
         Weight(tensor.name, (count // width, width), "embedding" if is_embedding else "projection")
@@ -66,20 +62,17 @@ def footprint_of_headers(
     tensors: Sequence[TensorHeader],
     task: str,
     label: str,
-    weight_format: str,
-    *,
-    sym: bool = False,
-    group_size: int | None = None,
+    recipe: Recipe,
 ) -> Footprint:
-    settings, generates = text_settings(config), task == TEXT_GENERATION
+    """Without its context length."""
+    settings, generates = language_config(config), task == TEXT_GENERATION
     # GPT-2 stores its causal masks beside its weights.
     tensors = [tensor for tensor in tensors if not tensor.name.endswith((".attn.bias", ".attn.masked_bias"))]
     return Footprint(
-        sum(_stored_bytes(tensor, weight_format, sym, group_size) for tensor in tensors),
+        sum(_stored_bytes(tensor, recipe) for tensor in tensors),
         _cache_heads(settings, label) if generates else [],
-        context_length_of(settings, label) if generates else 0,
+        0,
         vocabulary=count_of(settings, "vocab_size"),
         task=task,
-        weight_format=weight_format,
         largest_layer_parameters=largest_layer((tensor.name, math.prod(tensor.shape)) for tensor in tensors),
     )

@@ -11,7 +11,7 @@ from openvino import opset13 as ops
 from ovship import progress
 from ovship.checkpoint.values import RAW_TYPES, Floats, Values, to_float32
 from ovship.graph.layerwise import Arrays, Layerwise
-from ovship.graph.nodes import ints, real
+from ovship.graph.nodes import ints
 from ovship.graph.spec import Transformer, layer_prefix
 from ovship.graph.storage import StoredWeight
 from ovship.quantize import ranges
@@ -22,14 +22,8 @@ from ovship.quantize.search import FEW, MANY, Matrix, Search
 from ovship.quantize.stream import part_bytes, stream_weights
 
 
-def evened(x: Node) -> Node:
-    """Gives each token the same length. A text's first token has values so large that it would drown all others."""
-    return ops.divide(x, ops.sqrt(ops.add(ops.reduce_mean(ops.multiply(x, x), ints([-1]), True), real(1e-20))))
-
-
 def energy_by_row(x: Node) -> Node:
-    even = evened(x)
-    return ops.reduce_mean(ops.multiply(even, even), ints([-2]), True)
+    return ops.reduce_mean(ops.multiply(x, x), ints([-2]), True)
 
 
 class CalibratedLayer:
@@ -114,7 +108,7 @@ def stream_calibrated(
     """The bytes of the weights file. With a journal, errors are fed back, and finished layers are kept in it."""
     by_name = {weight.weight.name: weight for weight in stored}
     yield from stream_weights([by_name[weight.name] for weight in spec.input_weights()], tensors)
-    model = Layerwise(spec, tensors, exact=False, observe=evened if journal else energy_by_row)
+    model = Layerwise(spec, tensors, exact=False, observe=(lambda x: x) if journal else energy_by_row)
     search, x = Search(MANY if journal else FEW), model.embed(rows)
     if journal and journal.finished(0):
         progress.note("Resuming an interrupted calibration")

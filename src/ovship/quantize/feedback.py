@@ -29,7 +29,7 @@ class Feedback:
         # Factored from the last column back, which gives the shares with no inverse.
         backwards = np.take(inputs, order[::-1], axis=1)
         products = backwards.T @ backwards
-        products[np.diag_indices_from(products)] += DAMPING * (energy[order[::-1]] + energy.mean() * 0.1) + 1e-12
+        products[np.diag_indices_from(products)] += DAMPING * (energy[order[::-1]] + np.median(energy) * 0.1) + 1e-12
         lower = _cholesky(products)
         lower /= np.diagonal(lower).copy()
         return cls(order, np.ascontiguousarray(lower[::-1, ::-1].T))

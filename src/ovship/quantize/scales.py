@@ -25,7 +25,7 @@ class Scales:
 
 
 def _from_energy(energy: Floats) -> Floats:
-    logs = EXPONENT * np.log(energy + 1e-4 * energy.mean(-1, keepdims=True) + 1e-30)
+    logs = EXPONENT * np.log(energy + 1e-3 * np.median(energy, -1, keepdims=True) + 1e-30)
     scales: Floats = np.clip(np.exp(logs - logs.mean(-1, keepdims=True)), 1 / _MOST, _MOST).astype(np.float32)
     return scales
 

@@ -1,0 +1,51 @@
+"""Ours and optimum-cli as commands, each into a new folder, and the speed of what they wrote."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+from measure import OVSHIP, PEER_BIN, Run, timed
+
+
+def _fresh(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    os.sync()  # the last run's writes must not be charged to this one
+
+
+def ours(source: object, folder: Path, *options: object) -> Run:
+    """The model is then in `folder / "model"`."""
+    _fresh(folder)
+    return timed(*OVSHIP, "export", source, "-o", folder, "--name", "model", *options)
+
+
+def optimum(source: object, folder: Path, *options: object, task: str = "text-generation-with-past") -> Run:
+    _fresh(folder)
+    command = (PEER_BIN / "optimum-cli", "export", "openvino", "-m", source, "--task", task, *options, folder / "model")
+    return timed(*command, env={"OPENVINO_TELEMETRY_OPTOUT": "1"})
+
+
+def weights_bytes(folder: Path) -> int:
+    return (folder / "model" / "openvino_model.bin").stat().st_size
+
+
+def generation_ratio(first: Path, second: Path, rounds: int = 5) -> float:
+    """How many times as fast the first generates, in continuous batching. Best of several rounds, in turns."""
+    import numpy as np
+    import openvino
+    import openvino_genai as genai
+
+    scheduler = genai.SchedulerConfig()
+    scheduler.num_kv_blocks = 64
+    settings = {"KV_CACHE_PRECISION": "u8"}
+    pipelines = [
+        genai.ContinuousBatchingPipeline(path / "model", scheduler, "CPU", settings) for path in (first, second)
+    ]
+    config, best = genai.GenerationConfig(max_new_tokens=24, ignore_eos=True), [np.inf, np.inf]
+    for seed in range(rounds + 1):
+        prompt = openvino.Tensor(np.random.default_rng(seed).integers(10, 9000, (1, 64)))
+        for at, pipeline in enumerate(pipelines):
+            start = time.perf_counter()
+            pipeline.generate([prompt], [config])
+            best[at] = min(best[at], time.perf_counter() - start)
+    return best[1] / best[0]

@@ -1,5 +1,6 @@
 """Models and probes for the server's tests."""
 
+import io
 import json
 import re
 import shutil
@@ -8,6 +9,7 @@ from itertools import pairwise
 import openai
 import psutil
 import requests
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.checkpoints import VOCABULARY, byte_level_tokenizer, random_model
@@ -118,3 +120,13 @@ def status_of(url, path):
 
 def workers_of(process):
     return [child for child in psutil.Process(process.pid).children() if "spawn_main" in " ".join(child.cmdline())]
+
+
+def picture(colour, size=(64, 64), mode="RGB"):
+    Image.new(mode, size, colour).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def showing(*image_urls, model="vision", text="What is this?", **more):
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in image_urls]
+    return saying([*parts, {"type": "text", "text": text}], model, **more)

@@ -8,6 +8,7 @@ from typing import Any
 import openvino_genai as genai
 from PIL import ImageOps
 
+from ovship.engine.adapters import Adapters
 from ovship.engine.jobs import ImageJob
 from ovship.engine.pictures import encode_picture, open_picture, to_tensor
 from ovship.engine.placement import Placement
@@ -36,18 +37,17 @@ class DiffusionEngine(SingleJobEngine):
         super().__init__()
         self.name = model.name
         self._options: dict[str, Any] = _OVMS_DEFAULTS | dict(model.graph.options)
-        if "lora_adapters" in self._options:
-            raise InputError(f"{self.name} has LoRA adapters, which the embedded engine does not apply")
+        self._adapters = Adapters(self._options, placement.device)
         self._largest = _sizes(self._options["max_resolution"] or "4096x4096")[0]
         self._allowed = _sizes(self._options.get("resolution", ""))
         self._default = next(iter(_sizes(self._options.get("default_resolution", "")) or self._allowed), None)
-        # The other pipelines share this one's compiled models.
+        # The others share this one's compiled models. An inpainting pipeline made from another crashes.
         self._edits = (model.folder / "vae_encoder").is_dir()
-        self._base = (genai.Image2ImagePipeline if self._edits else genai.Text2ImagePipeline)(model.folder)
+        self._base = (genai.InpaintingPipeline if self._edits else genai.Text2ImagePipeline)(model.folder)
         self._fixed: dict[str, Any] = {}
         if len(self._allowed) == 1:
             self._fix_shapes(*self._allowed[0])
-        self._base.compile(placement.device, **placement.settings)
+        self._base.compile(placement.device, **placement.settings, **self._adapters.compile_settings())
 
     def _fix_shapes(self, width: int, height: int) -> None:
         count = self._options.get("num_images_per_prompt", 1)
@@ -60,8 +60,8 @@ class DiffusionEngine(SingleJobEngine):
         return genai.Text2ImagePipeline(self._base) if self._edits else self._base
 
     @cached_property
-    def _inpainting(self) -> Any:
-        return genai.InpaintingPipeline(self._base)
+    def _from_image(self) -> Any:
+        return genai.Image2ImagePipeline(self._base)
 
     def _settings(self, job: ImageJob, size: tuple[int, int] | None) -> dict[str, Any]:
         defaults = {
@@ -90,15 +90,15 @@ class DiffusionEngine(SingleJobEngine):
             if not self._edits:
                 raise InputError(f"{self.name} has no VAE encoder, so it cannot edit images")
             image = open_picture(job.image)
-            pipeline, inputs, size = self._base, [to_tensor(image)], size or image.size
+            pipeline, inputs, size = self._from_image, [to_tensor(image)], size or image.size
             if job.mask is not None:
                 mask = open_picture(job.mask)
                 if mask.size != image.size:
                     raise InputError("the mask must have the size of the image")
                 # OpenAI's masks are transparent where the image is to change; the runtime's are white.
                 marked = ImageOps.invert(mask.getchannel("A")) if mask.mode == "RGBA" else mask
-                pipeline, inputs = self._inpainting, [*inputs, to_tensor(marked)]
-        settings = self._settings(job, size)
+                pipeline, inputs = self._base, [*inputs, to_tensor(marked)]
+        settings = self._settings(job, size) | self._adapters.request_settings(job.model, job.lora_alphas)
 
         def work(report: Report) -> list[bytes]:
             try:

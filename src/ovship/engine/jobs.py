@@ -111,6 +111,8 @@ class SpeechJob:
 
 @dataclass(frozen=True)
 class ImageJob:
+    model: str
+    """The model's name, or the alias of one of its adapters."""
     prompt: str
     size: tuple[int, int] | None
     settings: Mapping[str, Any]
@@ -118,6 +120,7 @@ class ImageJob:
     image_format: str = "png"
     image: bytes | None = None
     mask: bytes | None = None
+    lora_alphas: Mapping[str, float] = field(default_factory=dict)
 
 
 Job = TextJob | TokenizeJob | EmbeddingJob | RerankJob | TranscriptionJob | SpeechJob | ImageJob

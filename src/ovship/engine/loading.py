@@ -49,11 +49,18 @@ def open_model(entry: Entry) -> ServedModel:
     options: dict[str, Any] = dict(model.graph.options)
     if "draft_models_path" in options:
         options["draft_models_path"] = os.path.abspath(entry.folder / options["draft_models_path"])
-    if "voices" in options:
-        options["voices"] = [
-            voice | {"path": os.path.abspath(entry.folder / voice.get("path", ""))} for voice in options["voices"]
+    for name in options.keys() & {"voices", "lora_adapters"}:
+        options[name] = [
+            item | {"path": os.path.abspath(entry.folder / item.get("path", ""))} for item in options[name]
         ]
     return replace(model, folder=Path(os.path.abspath(model.folder)), graph=replace(model.graph, options=options))
+
+
+def aliases_of(model: ServedModel) -> list[str]:
+    """Other names that the model answers to: those of its LoRA adapters."""
+    options = model.graph.options
+    adapters = (*options.get("lora_adapters", ()), *options.get("composite_lora_adapters", ()))
+    return [adapter["alias"] for adapter in adapters if adapter.get("alias")]
 
 
 def choose_text_model(path: Path, name: str | None) -> ServedModel:

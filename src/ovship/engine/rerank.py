@@ -7,12 +7,11 @@ import openvino
 
 from ovship.engine.encoder import EncoderEngine, Rows
 from ovship.engine.jobs import RerankJob
-from ovship.engine.pairs import SPECIAL_TOKENS, pair_layout
 from ovship.engine.placement import Placement
 from ovship.engine.tokens import encode_all
 from ovship.errors import InputError
-from ovship.files import read_json
 from ovship.repository.models import ServedModel
+from ovship.repository.pairs import PairLayout
 
 _DEFAULT_MAX_CHUNKS = 10_000
 
@@ -22,13 +21,10 @@ class RerankEngine(EncoderEngine):
 
     def __init__(self, model: ServedModel, placement: Placement) -> None:
         super().__init__(model, placement)
-        path = model.folder / "tokenizer_config.json"
-        tokenizer_config = read_json(path) if path.is_file() else {}
-        self._layout = pair_layout(self._config, tokenizer_config, lambda text: self._encode([text])[0])
-        self._joins_texts = tokenizer_config.get("add_bos_token") is False
+        self._layout = PairLayout.of(model.folder, lambda text: self._encode([text])[0])
         self._pad_token = self._layout.pad
         self._max_chunks = self._options.get("max_allowed_chunks", _DEFAULT_MAX_CHUNKS)
-        if self._limit <= 2 * SPECIAL_TOKENS:
+        if self._limit <= 2 * len(self._layout.pair([], [])):
             raise InputError(f"{self.name}: max_position_embeddings is {self._limit}, which leaves no room for text")
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
@@ -39,13 +35,15 @@ class RerankEngine(EncoderEngine):
 
     def _rows(self, job: RerankJob) -> Rows:
         self._require_few(len(job.documents))
-        if self._joins_texts:
+        if not self._layout.framed:
             return self._joined(job)
         query, *documents = self._encode([job.query, *job.documents])
+        query = query[: self._limit // 2]
+        room = self._limit - len(self._layout.pair(query, []))
         rows = Rows([])
         for owner, document in enumerate(documents):
-            for ids in self._layout.rows(query, document, self._limit):
-                rows.ids.append(ids)
+            for start in range(0, len(document) or 1, room):
+                rows.ids.append(self._layout.pair(query, document[start : start + room]))
                 rows.owners.append(owner)
                 self._require_few(len(rows.ids))
         return rows

@@ -20,6 +20,7 @@ from ovship.repository.models import ServedModel
 # Cache kept free for each running reply. Past it, the runtime sets a sequence aside and computes it again.
 _RESERVED_REPLY_TOKENS = 256
 _BLOCK_SLACK_TOKENS = 32
+_IMAGE_TAG_TOKENS = 20
 
 
 @dataclass
@@ -91,8 +92,9 @@ class TextEngine:
         tools = asked.tools if isinstance(asked, Chat) else None
         form = self._form() if tools else None
         prompt = self._prompter.prepare(asked)
-        # The text alone may be too long, which is quicker to find.
-        model.reply_limit(len(prompt.ids), job.sampling)
+        # The text alone may be too long, which is quicker to find than its images' tokens.
+        if len(prompt.ids) - _IMAGE_TAG_TOKENS * len(prompt.images) > model.context:
+            model.reply_limit(len(prompt.ids), job.sampling)
         try:
             prompt_tokens = self._pipeline.count_tokens(prompt, model.config(job.sampling, 1))
         except RuntimeError as error:

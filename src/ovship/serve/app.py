@@ -21,7 +21,6 @@ from ovship.files import read_text
 from ovship.serve import audio, chat, completions, images, responses, retrieval
 from ovship.serve.exchange import Endpoint, Handler, Service, error_response, json_response
 from ovship.serve.failures import ApiError
-from ovship.serve.runner import Runner
 
 _MODEL_ROUTES: Mapping[str, Handler] = {
     "chat/completions": chat.chat_completions,
@@ -61,9 +60,10 @@ class _Status:
         self._started = int(time.time())
         self._html, self._page_headers = _page()
 
-    def _card(self, runner: Runner) -> dict[str, Any]:
+    def _card(self, name: str) -> dict[str, Any]:
+        runner = self._catalog.runner(name)
         task = TASKS[runner.model.graph.calculator].label
-        card = {"id": runner.model.name, "object": "model", "created": self._started, "owned_by": "ovship"}
+        card = {"id": name, "object": "model", "created": self._started, "owned_by": "ovship"}
         return card | {"task": task, "device": runner.placement.device}
 
     async def models(self, request: Request) -> Response:
@@ -72,11 +72,12 @@ class _Status:
         loaded = [name for name, state in states.items() if state == ("AVAILABLE", None)]
         if not loaded and any(state == "LOADING" for state, _ in states.values()):
             raise ApiError(503, "the models are loading", code="model_loading")
-        return json_response({"object": "list", "data": [self._card(self._catalog.runner(name)) for name in loaded]})
+        names = [each for name in loaded for each in (name, *self._catalog.slots[name].aliases)]
+        return json_response({"object": "list", "data": [self._card(name) for name in dict.fromkeys(names)]})
 
     async def model(self, request: Request) -> Response:
         self._service.authorize(request.scope)
-        return json_response(self._card(self._catalog.runner(request.path_params["name"])))
+        return json_response(self._card(request.path_params["name"]))
 
     async def config(self, _: Request) -> Response:
         def versions(state: str, problem: str | None) -> dict[str, Any]:

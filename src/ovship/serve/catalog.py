@@ -5,14 +5,14 @@ import contextvars
 import functools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from ovship import progress
-from ovship.engine.loading import NotForEngineError, describe, open_model
+from ovship.engine.loading import NotForEngineError, aliases_of, describe, open_model
 from ovship.engine.placement import Planner
 from ovship.errors import InputError, OvshipError
 from ovship.repository.models import ServedModel, find_entries
@@ -62,6 +62,7 @@ class Slot:
     failure: OvshipError | None = None
     retry_at: float | None = None
     is_left_out: bool = False
+    aliases: Sequence[str] = ()
 
 
 class Catalog:
@@ -103,7 +104,8 @@ class Catalog:
     def runner(self, name: str) -> Runner:
         if not self._has_read_config:
             raise ApiError(503, "the server is waiting for its models", code="model_loading")
-        if (slot := self._slots.get(name)) is None:
+        slot = self._slots.get(name) or next((each for each in self._slots.values() if name in each.aliases), None)
+        if slot is None:
             known = ", ".join(self.slots) or "none"
             raise ApiError(404, f"there is no model {name!r:.200}; this server has {known}", code="model_not_found")
         state, problem = self._state(slot)
@@ -184,6 +186,7 @@ class Catalog:
                 self._fail(slot, error)
 
     async def _load(self, slot: Slot, model: ServedModel, later: list[ServedModel]) -> None:
+        slot.aliases = aliases_of(model)
         placement = await in_background(lambda: self._planner.place(model, later))
         progress.note(f"Loading {describe(model, placement)}")
         runner = Runner(model, placement, self._metrics.follow(model.name, placement.cache_tokens))

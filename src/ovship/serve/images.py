@@ -34,6 +34,7 @@ class ImageRequest(wire.ModelRequest):
     guidance_scale: float | None = Field(None, ge=0, le=100)
     rng_seed: int | None = Field(None, ge=0, lt=2**32)
     max_sequence_length: int | None = Field(None, gt=0, le=1024)
+    lora_alphas: dict[str, float] = Field(default_factory=dict)
     stream: Literal[False, "false"] = False
 
 
@@ -49,7 +50,8 @@ async def _draw(exchange: Exchange, asked: ImageRequest, image: bytes | None, ma
         settings["num_images_per_prompt"] = asked.n
     width, _, height = asked.size.partition("x")
     size = (int(width), int(height)) if height else None
-    files = await exchange.result(asked.model, ImageJob(asked.prompt, size, settings, asked.output_format, image, mask))
+    job = ImageJob(asked.model, asked.prompt, size, settings, asked.output_format, image, mask, asked.lora_alphas)
+    files = await exchange.result(asked.model, job)
     data = [{"b64_json": base64.b64encode(file).decode()} for file in files]
     return json_response({"created": int(time.time()), "output_format": asked.output_format, "data": data})
 

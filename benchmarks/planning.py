@@ -23,7 +23,7 @@ def versus(planned: int, measured: int) -> str:
 
 
 def accuracy(sizes: list[str], work: Path) -> None:
-    rows, times = [], []
+    rows, exports, times = [], [], []
     for size in sizes:
         command = [*OVSHIP, "plan", MODELS[size], "--context", CONTEXT, "--concurrency", CONCURRENCY, "--json"]
         run = median_of(3, lambda command=command: timed(*command))
@@ -34,14 +34,17 @@ def accuracy(sizes: list[str], work: Path) -> None:
             # Calibration changes no size.
             options = ["--weight-format", name, *(["--quality", "fast"] if name == "int4" else [])]
             options += ["--cache-size", plan["cache_size_gb"], "--name", "m", "--no-verify"]
-            timed(*OVSHIP, "export", MODELS[size], "-o", folder.parent, *options)
+            export = timed(*OVSHIP, "export", MODELS[size], "-o", folder.parent, *options)
             size_bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
             peak = peak_under_load(folder.parent, "m", CONTEXT, CONCURRENCY)
             memory = [versus(row["serving_memory_bytes"], peak.held), versus(row["resident_bytes"], peak.resident)]
             rows.append([size, name, versus(row["size_bytes"], size_bytes), *memory])
+            if name != "int4":  # whose figure is for calibration
+                exports.append([size, name, versus(row["export_memory_bytes"], export.peak_bytes)])
             shutil.rmtree(folder.parent)
     title = f"Planned / measured, at {CONCURRENCY} requests of {CONTEXT:,} tokens"
     table(title, ["Model", "Format", "Size", "Serving memory", "With the mapped file"], rows)
+    table("Planned / measured memory of an unchecked export", ["Model", "Format", "Memory"], exports)
     table("Time to plan", ["Command", "Time"], times)
 
 

@@ -70,6 +70,19 @@ def test_bad_questions_are_named(asked, message):
         choice(**asked)
 
 
+def test_the_table_is_for_the_cache_that_is_recommended():
+    result = plan(LLAMA_8B, api.ExportOptions(memory="7Gi"))
+    assert (result.cache_size_gb, result.load.concurrency, row_of(result, "int4").fits) == (1, 3, True)
+
+
+def test_extra_bits_and_a_shorter_context_count():
+    def weights(**options):
+        return row_of(plan(LLAMA_8B, api.ExportOptions(weight_format="int4", **options)), "int4").largest_layer_bytes
+
+    assert weights() < weights(ratio=0.8) < weights(max_size="6GB") == 6 * 10**9
+    assert plan(LLAMA_8B, api.ExportOptions(max_context=1024)).load.context == 1024
+
+
 def test_a_registrys_layer_limit_is_checked():
     options = api.ExportOptions(weight_format="fp16")
     assert "--weight-format int8" in plan(LLAMA_8B, options, tag="ghcr.io/acme/llama:v1").problem.hint
@@ -130,8 +143,11 @@ def test_a_draft_counts(tiny):
     assert row_of(with_draft, "int8").memory_limit_bytes > row_of(alone, "int8").memory_limit_bytes
 
 
-def test_an_encoder_has_no_cache():
-    result = plan("sentence-transformers/all-MiniLM-L6-v2", api.ExportOptions(memory="2Gi"))
+def test_an_encoder_has_no_cache(tmp_path):
+    source, options = "sentence-transformers/all-MiniLM-L6-v2", api.ExportOptions(memory="2Gi", verify=False)
+    result, folder = plan(source, options), api.export(source, tmp_path, options).folder
+    size = sum(path.stat().st_size for path in folder.rglob("*"))
+    assert row_of(result, "int8").size_bytes == pytest.approx(size, rel=0.02)
     assert (result.task, result.load, result.recommended.flags) == ("embeddings", None, "--weight-format int8")
 
 

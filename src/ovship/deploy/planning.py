@@ -186,6 +186,10 @@ def make_plan(
         least_gb = cache_gb if options.cache_size or load_is_given else first.cache_gb_for(load.context, precision)
     question = _Question(options, options.device, budget, cache_gb, least_gb)
     recommended, problem = _recommend(model.label, footprints, question)
+    if load and recommended and not problem and recommended.cache_gb < cache_gb:
+        cache_gb, one_request = recommended.cache_gb, replace(load, concurrency=1)
+        held = cache_gb * GIB // (first.kv_bytes_per_token(precision) * one_request.cache_tokens)
+        load, question = replace(load, concurrency=min(load.concurrency, held)), replace(question, cache_gb=cache_gb)
     return Plan(
         source=model.label,
         architecture=model.architecture,

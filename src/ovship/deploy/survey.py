@@ -26,6 +26,9 @@ _CONFIG = "config.json"
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth", ".xml")
 # tokenizer.json, and the tokenizer and detokenizer that are converted from it.
 _TOKENIZER_BYTES_PER_TOKEN = 95
+# An encoder has no detokenizer, and WordPiece no merges. Other kinds show in the size of tokenizer.json.
+_ENCODER_TOKENIZER_BYTES_PER_TOKEN = 42
+_ENCODER_TOKENIZER_COPIES = 1.3
 _XML_BYTES_PER_LAYER = {"fp16": 57_000, "int8": 75_000, "int4": 82_000}
 # A scale for each 32 weights, where ours has one for each row or each 128.
 _NNCF_SIZES = {"mxfp8": ("int8", 1.03), "mxfp4": ("int4", 1.03)}
@@ -41,6 +44,7 @@ class Survey:
     source_bytes: int
     download_bytes: int = 0
     """Of the weights that are not on this machine yet."""
+    tokenizer_bytes: int = 0
 
     @property
     def architecture(self) -> str:
@@ -49,7 +53,11 @@ class Survey:
     def folder_bytes(self, weight_format: str) -> int:
         footprint = self.footprints[weight_format]
         xml_bytes = layers_of(self.config) * _XML_BYTES_PER_LAYER.get(weight_format, _XML_BYTES_PER_LAYER["int4"])
-        return footprint.weights_bytes + xml_bytes + footprint.vocabulary * _TOKENIZER_BYTES_PER_TOKEN
+        tokenizer_bytes = footprint.vocabulary * _TOKENIZER_BYTES_PER_TOKEN
+        if footprint.task in ("embeddings", "rerank"):
+            by_tokens = footprint.vocabulary * _ENCODER_TOKENIZER_BYTES_PER_TOKEN
+            tokenizer_bytes = max(by_tokens, int(self.tokenizer_bytes * _ENCODER_TOKENIZER_COPIES))
+        return footprint.weights_bytes + xml_bytes + tokenizer_bytes
 
 
 def survey(text: str, revision: str | None, options: ExportOptions) -> Survey:
@@ -69,7 +77,8 @@ def survey(text: str, revision: str | None, options: ExportOptions) -> Survey:
         footprints = _as_asked(_optimum(model, options), options)
     footprints = {name: replace(item, context_length=model.context.length) for name, item in footprints.items()}
     label = model.adapter.source.label if model.adapter else source.label
-    return Survey(label, config, route.name, footprints, route.source_bytes, model.download_bytes())
+    sizes = (route.source_bytes, model.download_bytes(), source.size("tokenizer.json"))
+    return Survey(label, config, route.name, footprints, *sizes)
 
 
 def _of_config_alone(text: str, revision: str | None, options: ExportOptions) -> Survey | None:

@@ -22,12 +22,13 @@ ADVISED_FORMATS = ("int8", "int4")
 
 # The plugin keeps a repacked copy of the weights, with wider scales.
 _REPACKED = 1.1
-_PROCESS_BYTES = 200 * MIB
+# The libraries, and the embedded server's HTTP process.
+_PROCESS_BYTES = 265 * MIB
 _DRIVER_BYTES = 1024 * MIB
 _ACTIVATION_BYTES = 30 * MIB
 _TOKENIZER_BYTES_PER_TOKEN = 1_200
 # An f32 logit and the sampler's copies of it, for each token of the vocabulary and each running request.
-_LOGIT_BYTES = 12
+_LOGIT_BYTES = 16
 _USUAL_VOCABULARY = 152_000
 _BATCH_BYTES = {"embeddings": 512 * MIB, "rerank": 512 * MIB, "image_generation": 4096 * MIB}
 _OTHER_BATCH_BYTES = 1024 * MIB

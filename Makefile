@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEER := .venv-peer/bin
+LLAMA_CPP ?= $(CURDIR)/.tools/llama.cpp
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo test test-slow lint lock schemas bench
+.PHONY: demo test test-slow test-cluster lint lock generated bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -32,20 +33,34 @@ test: .venv/.dev
 test-slow: .venv/.dev .venv-peer/.ready
 	$(BIN)/pytest -m slow
 
+test-cluster: .venv/.dev
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/kube --channel conda-forge etcd kubernetes-server
+	PATH=$(CURDIR)/.tools/kube/bin:$$PATH OVSHIP_TESTS_NEED_PROGRAMS=1 $(BIN)/pytest -m slow tests/deploy/test_api_server.py
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # torch's GPU libraries depend on which build of it pip finds, so they stay out of the lock.
 lock: .venv/.base
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml | grep -Ev '^(nvidia-|cuda-|triton)' > requirements.lock
 
-schemas: .venv/.base
-	$(BIN)/python -c 'from ovship.report import json_schema; print(json_schema(), end="")' > schemas/ovship.schema.json
+# The schemas and the command reference. A test fails when they are out of date.
+generated: .venv/.base
+	$(BIN)/python tests/support/generated.py
 
-bench: .venv/.dev .venv-peer/.ready
+$(LLAMA_CPP)/q4_k_m.gguf: | .venv-peer/.ready
+	benchmarks/build_llama_cpp.sh $(LLAMA_CPP)
+
+# WIKITEXT is a file with the text of WikiText-2's validation split.
+bench: .venv/.dev .venv-peer/.ready $(LLAMA_CPP)/q4_k_m.gguf
+	@test -f "$(WIKITEXT)" || { echo "Run: make bench WIKITEXT=FILE"; exit 2; }
 	$(BIN)/python benchmarks/export_speed.py
-	$(BIN)/python benchmarks/export_parity.py
-	$(BIN)/python benchmarks/ship_and_serve.py
+	$(BIN)/python benchmarks/int4_error.py --wikitext "$(WIKITEXT)" --llama-cpp $(LLAMA_CPP) --plot docs/int4-error.svg
+	$(BIN)/python benchmarks/serving.py --llama-cpp $(LLAMA_CPP)/build/bin --gguf $(LLAMA_CPP)/f16.gguf
+	$(BIN)/python benchmarks/images.py
+	$(BIN)/python benchmarks/planning.py
+	$(BIN)/python benchmarks/growth.py

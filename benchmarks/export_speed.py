@@ -73,7 +73,8 @@ def growth(work: Path) -> None:
 def small_things(work: Path) -> None:
     source, older = checkpoint(MODELS["135M"]), ("--target", "ovms-2025.4")
     ours(source, work / "ours", *older)
-    python = f"from ovship import api; api.export({str(source)!r}, {str(work / 'ours')!r}, api.ExportOptions(overwrite=True))"
+    paths = f"{str(source)!r}, {str(work / 'ours')!r}"
+    python = f"from ovship import api; api.export({paths}, api.ExportOptions(overwrite=True))"
     jobs = {
         "`ovship --help`": partial(timed, *OVSHIP, "--help"),
         "`ovship doctor`": partial(timed, *OVSHIP, "doctor"),

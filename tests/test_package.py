@@ -1,14 +1,41 @@
+import re
 import subprocess
 import sys
 import tomllib
 import zipfile
 
-from ovship.report import json_schema
+import pytest
+
+from support.commands import ovship
+from support.generated import FILES
 from support.peers import ROOT
 
 
-def test_the_schema_matches_the_report():
-    assert (ROOT / "schemas" / "ovship.schema.json").read_text() == json_schema(), "run `make schemas`"
+@pytest.mark.parametrize("path", FILES)
+def test_a_generated_file_is_up_to_date(path):
+    assert (ROOT / path).read_text() == FILES[path](), "run `make generated`"
+
+
+def test_links_between_the_pages_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
+
+
+def test_the_shell_completes_commands_and_options():
+    def completions(*words):
+        asked = {"_OVSHIP_COMPLETE": "complete_bash", "COMP_WORDS": " ".join(words), "COMP_CWORD": str(len(words) - 1)}
+        return ovship(env=asked).stdout.split()
+
+    assert completions("ovship", "expo") == ["export"]
+    assert completions("ovship", "export", "--weight-format", "int") == ["int8", "int4"]
+    assert "_OVSHIP_COMPLETE" in ovship("--show-completion", "bash").stdout
 
 
 def test_the_wheel_carries_templates_and_schemas_and_needs_no_torch(tmp_path):

@@ -3,7 +3,10 @@ from ovship.progress import human_bytes
 
 
 def doctor(out: Output) -> None:
-    """Show versions, devices, memory and disk, and catch a broken install."""
+    """Show versions, devices, memory and disk, and catch a broken install.
+
+    Example: ovship doctor --json
+    """
     from ovship.doctor import diagnose
 
     found = diagnose()

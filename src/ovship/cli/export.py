@@ -21,6 +21,8 @@ def export(
 ) -> None:
     """Convert a checkpoint, check it, and add it to a model repository.
 
+    Example: ovship export HuggingFaceTB/SmolLM2-135M-Instruct --weight-format int4 --target ovms-2025.4
+
     It also takes the arguments of OVMS's export_model.py: ovship export text_generation --source_model ...
     """
     result = api.export(source, output, options, config_path=config)

@@ -2,24 +2,28 @@
 
 import signal
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ovship import __version__, progress
+from ovship import __version__, places, progress
 from ovship.cli import build, doctor, dropin, export, images, serve, verify
 from ovship.cli.options import with_groups
 from ovship.cli.output import Output, TerminalReporter, say
 from ovship.errors import InputError, OvshipError
 
 _INTERRUPTED = 130
-_COMMANDS = (*build.COMMANDS, export.export, verify.verify, *images.COMMANDS, *serve.COMMANDS, doctor.doctor)
+_COMMANDS = {
+    "Models": (export.export, verify.verify, *build.COMMANDS),
+    "Images": images.COMMANDS,
+    "Serving": (*serve.COMMANDS, doctor.doctor),
+}
 
-app = typer.Typer(
-    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
-)
-for command in _COMMANDS:
-    app.command()(with_groups(command))
+app = typer.Typer(pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
+for panel, commands in _COMMANDS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(with_groups(command))
 
 
 class _Interrupted(OvshipError):
@@ -46,7 +50,11 @@ def _run(arguments: list[str]) -> OvshipError | None:
         context = getattr(error, "ctx", None)
         return InputError(error.format_message(), hint=f"See `{context.command_path if context else 'ovship'} --help`.")
     except OSError as error:
-        return OvshipError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        in_home = error.filename and Path(error.filename).is_relative_to(places.home().parent)
+        return OvshipError(
+            f"{error.filename}: {error.strerror}" if error.filename else str(error),
+            hint="Set OVSHIP_HOME to a folder that can be written." if in_home else None,
+        )
     except KeyboardInterrupt:
         status = _INTERRUPTED
     return _Interrupted("interrupted") if status == _INTERRUPTED else None

@@ -27,7 +27,10 @@ def verify(
         bool, typer.Option("--trust-remote-code", help="Run the tokenizer code in the folder.")
     ] = False,
 ) -> None:
-    """Check that an export, ours or anyone's, runs on a server release."""
+    """Check that an export, ours or anyone's, runs on a server release.
+
+    Example: ovship verify models --target ovms-2025.4
+    """
     verdict = api.verify(
         what,
         target,

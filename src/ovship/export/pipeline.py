@@ -163,7 +163,8 @@ def _write(destination: Path, plan: _Plan, options: ExportOptions, runtime: Runt
     require_disk(needs | {model.source.folder: model.download_bytes() for model in plan.models})
     for model in plan.models:
         route = model.route
-        require_export_memory(model.source.label, route.name, route.recipe.quality, route.footprint, route.source_bytes)
+        kind = route.name if route.recipe.nncf is None else "optimum"  # NNCF holds the whole model too
+        require_export_memory(model.source.label, kind, route.recipe.quality, route.footprint, route.source_bytes)
     with staged_folder(destination) as folder:
         written, model = plan.model.write(folder, runtime)
         digests = dict(written.digests)

@@ -171,6 +171,3 @@ def _linear(name: str, shape: tuple[int, ...], bias: bool, role: Role = "project
 
 def layer_prefix(index: int) -> str:
     return f"layers.{index}"
-
-
-Decoder = Transformer

@@ -7,7 +7,7 @@ import pytest
 import requests
 
 from support.checkpoints import SMOL
-from support.served import metric
+from support.served import metric, saying
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 ASK = {"model": "smol", "messages": QUESTION, "temperature": 0, "max_tokens": 40}
@@ -120,12 +120,21 @@ class Capital(pydantic.BaseModel):
 
 def test_a_schema_is_enforced(client):
     assert isinstance(client.chat.completions.parse(**ASK, response_format=Capital).choices[0].message.parsed, Capital)
+    asked = saying("Describe Paris in JSON, with one key.", "smol", response_format={"type": "json_object"})
+    assert client.chat.completions.create(**asked, max_tokens=8).choices[0].message.content.startswith("{")
     reply = client.responses.parse(model="smol", input=QUESTION, temperature=0, text_format=Capital)
     assert isinstance(reply.output_parsed, Capital)
 
 
 @pytest.mark.parametrize(
-    "schema", [{"type": "nope"}, {"$ref": "#/absent"}, {"type": "string", "pattern": "(?<=a"}, {"enum": []}]
+    "schema",
+    [
+        {"type": "nope"},
+        {"$ref": "#/absent"},
+        {"type": "string", "pattern": "(?<=a"},
+        {"enum": []},
+        {"type": "array", "items": {"type": "integer", "multipleOf": 3}},
+    ],
 )
 def test_a_bad_schema_is_refused_and_harms_no_other_request(schema, client):
     other = client.chat.completions.create(**ASK, stream=True)

@@ -39,7 +39,9 @@ def test_it_waits_for_its_path_and_says_loading_meanwhile(scripted, tmp_path):
 
         wait_until(lambda: is_live(url))
         check_loading()
-        link.symlink_to(scripted)
+        (tmp_path / "versions").mkdir()
+        (tmp_path / "versions" / "1").symlink_to(scripted)
+        link.symlink_to(tmp_path / "versions")
         [worker] = wait_until(lambda: workers_of(process))
         worker.suspend()
         check_loading()
@@ -66,6 +68,11 @@ def test_models_follow_the_config_and_their_graphs(scripted, tmp_path):
         (tmp_path / "config.json").write_text("{")
         assert requests.post(f"{url}/v1/config/reload").status_code == 400
         assert text_from(url, "a") == text_from(url, "b")
+        write_config(tmp_path, "a", "b")
+        before = workers_of(process)
+        (tmp_path / "a" / ".graph.pbtxt.swp").touch()
+        assert requests.post(f"{url}/v1/config/reload").ok
+        assert workers_of(process) == before
         set_options(tmp_path / "b", max_tokens_limit=2)
         write_config(tmp_path, "b")
         assert list(requests.post(f"{url}/v1/config/reload").json()) == ["b"]

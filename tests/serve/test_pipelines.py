@@ -157,3 +157,8 @@ def test_an_image_whose_client_left_is_abandoned(started):
         )
     wait_until(lambda: metric(url, "requests_total", status="499") and not metric(url, "sequences_running"))
     assert client_of(url).images.generate(**asked, extra_body={"num_inference_steps": 1}).data
+
+
+def test_an_image_prompt_is_never_cut(started):
+    with pytest.raises(openai.BadRequestError, match=r"202 tokens.* 77"):
+        client_of(started("image_generation")).images.generate(model="image_generation", prompt="a " * 200)

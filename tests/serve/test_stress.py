@@ -208,3 +208,25 @@ def test_2000_mixed_requests_to_a_real_model(smol_repository):
         return saying(f"What is the capital of {country}?", "smol", max_tokens=12), lambda text: city in text
 
     check_under_load([smol_repository, "--cache-tokens", 8192], ask)
+
+
+@pytest.mark.parametrize(
+    "extreme",
+    [
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": {"$ref": "#"}}}},
+        {
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"schema": {"type": "integer", "minimum": 5, "maximum": 1}},
+            }
+        },
+        {"top_p": 1e-300},
+        {"temperature": 0.0001, "top_k": -1, "min_p": 0.999999999},
+        {"top_k": 2**31 - 1, "seed": -(2**70), "repetition_penalty": 0.01, "logprobs": True},
+        {"frequency_penalty": -2, "presence_penalty": -2, "stop": ["", "\0"]},
+    ],
+)
+def test_extreme_values_leave_the_engine_sound(extreme, idle):
+    response = requests.post(idle + CHAT, json=saying("@split", max_tokens=6) | {"temperature": 1} | extreme)
+    assert response.status_code in (200, 400), response.text
+    assert client_of(idle).chat.completions.create(**saying("@split")).choices[0].message.content == SPLIT

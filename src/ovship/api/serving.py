@@ -35,7 +35,7 @@ def wait_for_models(path: Path) -> None:
 
     def has_arrived() -> bool:
         with suppress(OSError, InputError):  # half written
-            return path.is_file() or holds_models(path) or (path / "1").is_dir() or any(path.glob("*.safetensors"))
+            return path.is_file() or holds_models(path) or holds_models(path / "1") or any(path.glob("*.safetensors"))
         return False
 
     if not has_arrived():

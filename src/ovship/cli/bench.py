@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import shlex
 from typing import Annotated
 
 import typer
@@ -66,6 +67,7 @@ def bench(
             for name, values in result.latency_ms.items()
         ),
     ]
+    lines.append(f"Next: ovship bench {shlex.quote(url)} --route {route} --clients {2 * clients}")
     failed = sum(result.failures.values())
     causes = "; ".join(f"{count} x {cause}" for cause, count in list(result.failures.items())[:3])
     error = OvshipError(f"{failed} requests failed: {causes}", hint="The figures count the others.") if failed else None

@@ -3,6 +3,7 @@
 import re
 import secrets
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import openvino_genai as genai
@@ -14,6 +15,8 @@ from ovship.engine.pictures import encode_picture, open_picture, to_tensor
 from ovship.engine.placement import Placement
 from ovship.engine.single import Report, SingleJobEngine, Work
 from ovship.errors import InputError, root_cause
+from ovship.files import read_json
+from ovship.graph.reader import TOKENIZER_XML
 from ovship.repository.models import ServedModel
 
 _OVMS_DEFAULTS: dict[str, Any] = {
@@ -32,6 +35,18 @@ def _sizes(text: str) -> list[tuple[int, int]]:
     return [(int(match[1]), int(match[2])) for match in matches if match]
 
 
+def _last_text_encoder(folder: Path) -> tuple[Any, int | None]:
+    """Its tokenizer, and its limit if it is a CLIP. Where a pipeline has several, the last reads the most."""
+    for suffix in ("_3", "_2", ""):
+        if (folder / f"tokenizer{suffix}" / TOKENIZER_XML).is_file():
+            config = read_json(folder / f"text_encoder{suffix}" / "config.json")
+            is_clip = str(config.get("model_type")).startswith("clip")
+            return genai.Tokenizer(folder / f"tokenizer{suffix}"), config.get(
+                "max_position_embeddings", 77
+            ) if is_clip else None
+    return None, None
+
+
 class DiffusionEngine(SingleJobEngine):
     def __init__(self, model: ServedModel, placement: Placement) -> None:
         super().__init__()
@@ -44,6 +59,7 @@ class DiffusionEngine(SingleJobEngine):
         # The others share this one's compiled models. An inpainting pipeline made from another crashes.
         self._edits = (model.folder / "vae_encoder").is_dir()
         self._base = (genai.InpaintingPipeline if self._edits else genai.Text2ImagePipeline)(model.folder)
+        self._tokenizer, self._clip_tokens = _last_text_encoder(model.folder)
         self._fixed: dict[str, Any] = {}
         if len(self._allowed) == 1:
             self._fix_shapes(*self._allowed[0])
@@ -84,21 +100,38 @@ class DiffusionEngine(SingleJobEngine):
             raise InputError(f"the size is {shown}, and the graph allows {self._options['resolution']}")
         return settings | {"width": size[0], "height": size[1]}
 
+    def _require_short(self, prompt: str, settings: dict[str, Any]) -> None:
+        """The pipelines cut a prompt without a word."""
+        if self._tokenizer is None:
+            return
+        default = self._base.get_generation_config().max_sequence_length
+        limit = self._clip_tokens or settings.get("max_sequence_length", default)
+        texts = {"prompt": prompt} | {name: value for name, value in settings.items() if isinstance(value, str)}
+        for name, text in texts.items():
+            if (tokens := int(self._tokenizer.encode(text).attention_mask.data.sum())) > limit > 0:
+                raise InputError(f"{name} has {tokens} tokens, and {self.name} takes {limit}")
+
+    def _pipeline_for(self, job: ImageJob) -> Any:
+        if job.image is not None and not self._edits:
+            raise InputError(f"{self.name} has no VAE encoder, so it cannot edit images")
+        try:
+            return self._from_text if job.image is None else self._from_image if job.mask is None else self._base
+        except RuntimeError as error:
+            raise InputError(f"{self.name} needs an image and a mask: {root_cause(str(error))}") from None
+
     def _prepare(self, job: ImageJob) -> Work:
-        pipeline, inputs, size = self._from_text, [], job.size or self._default
+        pipeline, inputs, size = self._pipeline_for(job), [], job.size or self._default
         if job.image is not None:
-            if not self._edits:
-                raise InputError(f"{self.name} has no VAE encoder, so it cannot edit images")
             image = open_picture(job.image)
-            pipeline, inputs, size = self._from_image, [to_tensor(image)], size or image.size
+            inputs, size = [to_tensor(image)], size or image.size
             if job.mask is not None:
                 mask = open_picture(job.mask)
                 if mask.size != image.size:
                     raise InputError("the mask must have the size of the image")
                 # OpenAI's masks are transparent where the image is to change; the runtime's are white.
-                marked = ImageOps.invert(mask.getchannel("A")) if mask.mode == "RGBA" else mask
-                pipeline, inputs = self._base, [*inputs, to_tensor(marked)]
+                inputs.append(to_tensor(ImageOps.invert(mask.getchannel("A")) if mask.mode == "RGBA" else mask))
         settings = self._settings(job, size) | self._adapters.request_settings(job.model, job.lora_alphas)
+        self._require_short(job.prompt, settings)
 
         def work(report: Report) -> list[bytes]:
             try:

@@ -14,6 +14,7 @@ from openvino import opset13 as ops
 
 from ovship.engine.calls import CallFormat
 from ovship.engine.jobs import Tools
+from ovship.engine.schemas import require_enforceable
 from ovship.errors import InputError, root_cause
 
 # Compiling a grammar holds up every other request of the model.
@@ -58,13 +59,16 @@ def grammar_of(
     schema: Mapping[str, Any] | None, tools: Tools | None, form: CallFormat | None, *, guide_calls: bool
 ) -> tuple[str | None, bool]:
     """The grammar, if one is needed, and whether it leaves the model free to think first."""
+    strict = [function for function in tools.functions if function.get("strict")] if tools else []
+    for promised in (schema, *(function.get("parameters") for function in strict)):
+        require_enforceable(promised)
     if tools and form and tools.choice == "required":
         chosen = _forced_calls(tools, form)
     elif tools and form and schema is not None:
         chosen = {"type": "or", "elements": [_json(schema), _forced_calls(tools, form)]}
     elif schema is not None:
         chosen = _json(schema)
-    elif tools and form and (guide_calls or any(function.get("strict") for function in tools.functions)):
+    elif tools and form and (guide_calls or strict):
         chosen = _free_calls(tools, form)
     else:
         return None, True

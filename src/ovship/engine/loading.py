@@ -9,7 +9,7 @@ from typing import Any, cast
 from ovship.engine import jobs
 from ovship.engine.placement import Placement
 from ovship.errors import InputError, OvshipError, root_cause
-from ovship.repository.models import ServedModel, find_entries, open_entry
+from ovship.repository.models import ServedModel, find_entries, holds_models, open_entry
 from ovship.repository.server_config import Entry
 from ovship.targets.features import LLM_CALCULATOR
 from ovship.targets.releases import INSTALLED
@@ -36,6 +36,13 @@ TASKS = {
 
 class NotForEngineError(InputError):
     """An entry that only OVMS runs."""
+
+
+def entries_under(path: Path) -> list[Entry]:
+    """As for OVMS's `--model_path`, the model may be in a version's folder."""
+    if holds_models(path) or not holds_models(path / "1"):
+        return find_entries(path)
+    return [replace(entry, name=os.path.basename(os.path.abspath(path))) for entry in find_entries(path / "1")]
 
 
 def open_model(entry: Entry) -> ServedModel:
@@ -65,7 +72,7 @@ def aliases_of(model: ServedModel) -> list[str]:
 
 def choose_text_model(path: Path, name: str | None) -> ServedModel:
     models = []
-    for entry in find_entries(path):
+    for entry in entries_under(path):
         try:
             model = open_model(entry)
         except NotForEngineError:

@@ -55,6 +55,9 @@ def _scheduler(options: Mapping[str, Any], blocks: int, prefix: str = "") -> Any
     for name in _SCHEDULER_FIELDS:
         if (value := options.get(prefix + name, options.get(name))) is not None:
             setattr(scheduler, name, value)
+    if not scheduler.dynamic_split_fuse:
+        # Else the first step fails.
+        scheduler.max_num_seqs = min(scheduler.max_num_seqs, scheduler.max_num_batched_tokens)
     if (eviction := options.get(f"{prefix}cache_eviction_config")) is not None:
         scheduler.use_cache_eviction, scheduler.cache_eviction_config = True, _eviction(eviction)
     if (sparse := options.get(f"{prefix}sparse_attention_config")) is not None:

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from ovship import progress
-from ovship.engine.loading import NotForEngineError, aliases_of, describe, open_model
+from ovship.engine.loading import NotForEngineError, aliases_of, describe, entries_under, open_model
 from ovship.engine.placement import Planner
 from ovship.errors import InputError, OvshipError
-from ovship.repository.models import ServedModel, find_entries
+from ovship.repository.models import ServedModel
 from ovship.repository.server_config import Entry
 from ovship.serve.failures import ApiError
 from ovship.serve.metrics import Metrics
@@ -25,6 +25,7 @@ from ovship.serve.runner import Runner
 _TICK_SECONDS = 0.1
 _STALLS_BEFORE_RESTART = 5
 _RETRY_SECONDS = 30
+_MODEL_SUFFIXES = (".xml", ".bin", ".json", ".jinja", ".pbtxt")
 Result = TypeVar("Result")
 
 
@@ -48,7 +49,9 @@ async def in_background(function: Callable[[], Result]) -> Result:
 def _signature(entry: Entry) -> object:
     """Changes when the entry, its graph or a file beside that does. None while the folder cannot be read."""
     try:
-        paths = sorted({*entry.folder.iterdir(), *filter(None, [entry.graph_path])})
+        # An editor's swap file must not take a model down.
+        own = {path for path in entry.folder.iterdir() if path.suffix in _MODEL_SUFFIXES and path.name[0] != "."}
+        paths = sorted({*own, *filter(None, [entry.graph_path])})
         return entry, [(path.name, (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
     except OSError:
         return None
@@ -124,7 +127,7 @@ class Catalog:
 
     def _scan(self) -> dict[str, Slot]:
         assert self._path
-        entries = find_entries(self._path)
+        entries = entries_under(self._path)
         if name := self._options.model_name:
             if len(entries) > 1:
                 raise InputError(f"--model-name renames one model, and {self._path} has {len(entries)}")

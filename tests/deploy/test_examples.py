@@ -15,7 +15,7 @@ from ovship.cli.main import app
 from ovship.deploy.build_schema import json_schema
 from support.checkpoints import SMOL
 from support.commands import ovship, serving
-from support.kserve import ROOT
+from support.kserve import ROOT, require_schema
 
 EXAMPLES = ROOT / "examples"
 PAGES = [
@@ -67,9 +67,7 @@ def test_the_build_files_are_valid_and_the_pipelines_cover_them(monkeypatch):
     ("schema", "name"), [("github-workflows", "github-actions.yml"), ("gitlab-ci", "gitlab-ci.yml")]
 )
 def test_a_pipeline_fits_its_services_schema(schema, name):
-    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", f"vendor.{schema}", EXAMPLES / name]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    require_schema(schema, EXAMPLES / name)
 
 
 def test_the_retrieval_stack_finds_the_passage(tmp_path, monkeypatch):

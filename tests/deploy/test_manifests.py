@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+import sys
 from urllib.error import URLError
 from urllib.request import urlopen
 
@@ -19,9 +20,20 @@ from ovship.deploy.writing import to_yaml
 from ovship.errors import InputError, OvshipError
 from ovship.sizing.quantities import MIB, parse_memory
 from support.commands import OVSHIP, background, free_port, ovship, ovship_json, program, refusal, wait_until
-from support.kserve import DIGEST, RUNTIMES, VARIANTS, container_of, image, image_for, served, validate, written
+from support.kserve import (
+    DIGEST,
+    RUNTIMES,
+    VARIANTS,
+    container_of,
+    image,
+    image_for,
+    require_schema,
+    served,
+    validate,
+    written,
+)
 
-HOST_BASE = api.ImageOptions(base="host", platform=None)
+HOST_BASE = api.ImageOptions(base="host")
 
 
 def text_of(info, **options):
@@ -81,6 +93,8 @@ def test_probes_ask_for_each_model_and_allow_for_its_size():
     assert large["startupProbe"]["failureThreshold"] > 10 * small["startupProbe"]["failureThreshold"]
     urls = container_of(written(image(served("a"), served("b"))))["readinessProbe"]["exec"]["command"][-2:]
     assert urls == [f"http://127.0.0.1:8080/v2/models/{name}/ready" for name in "ab"]
+    engine = container_of(written(image(served("a"), served("b")), runtime="ovship"))
+    assert engine["readinessProbe"]["httpGet"]["path"] == "/v2/health/ready"
 
 
 def test_ovms_gets_no_metrics_flag_where_its_config_has_them():
@@ -195,6 +209,13 @@ def test_compose_gives_a_gpu_its_device_and_group():
     assert (model["volumes"], server["volumes"]) == ([f"{volume}:/models"], [f"{volume}:/mnt/models:ro"])
 
 
+def test_compose_files_fit_the_specification(tmp_path):
+    for runtime in RUNTIMES:
+        text = text_of(image_for(runtime, "GPU"), runtime=runtime, format="compose", cpu="1500m")
+        (tmp_path / f"{runtime}.yaml").write_text(text)
+    require_schema("compose-spec", *tmp_path.glob("*.yaml"))
+
+
 def test_the_docker_script_passes_each_word_as_it_is():
     def calls(script):
         stand_ins = "docker() { printf '%s\\0' \"$@\"; printf '\\1'; }; stat() { echo 109; echo 110; }\n"
@@ -239,13 +260,19 @@ def test_an_image_in_a_registry_needs_no_pull(tiny_repository, registry, tmp_pat
     assert "manifests/absent" in refusal("manifests", f"{registry}/manifests/absent:v1", "--plain-http", status=1)
 
 
-def test_the_engines_arguments_and_probes_work_against_it(tiny, tmp_path):
-    repository = api.export(tiny, tmp_path / "models", api.ExportOptions(name="acme/Tiny", verify=False)).config_path
-    api.pack(repository.parent, "probed:v1", HOST_BASE)
+@pytest.mark.parametrize(("packed", "name"), [("repository", "acme/Tiny"), ("one folder", "probed")])
+def test_the_engines_arguments_and_probes_work_against_it(tiny, tmp_path, packed, name):
+    exported = api.export(tiny, tmp_path / "models", api.ExportOptions(name="acme/Tiny", verify=False))
+    folder = exported.config_path.parent if packed == "repository" else exported.folder
+    api.pack(folder, "probed:v1", HOST_BASE)
     documents = ovship_json("manifests", "probed:v1", "--runtime", "ovship")["documents"]
+    (compose,) = ovship_json("manifests", "probed:v1", "--runtime", "ovship", "--format", "compose")["documents"]
     container, port = container_of(documents), str(free_port())
+    *_, script, url = compose["services"]["server"]["healthcheck"]["test"]
+    health_check = [sys.executable, "-c", script, url.replace(":8080/", f":{port}/")]
+    assert subprocess.run(health_check, capture_output=True).returncode == 1
     # The same words, but on loopback and with this machine's folder.
-    here = {"/mnt/models": repository.parent, "0.0.0.0": "127.0.0.1", "8080": port}
+    here = {"/mnt/models": folder, "0.0.0.0": "127.0.0.1", "8080": port}
     assert container["command"][0] == "ovship"
     assert here.keys() <= set(container["args"])
 
@@ -260,5 +287,6 @@ def test_the_engines_arguments_and_probes_work_against_it(tiny, tmp_path):
         wait_until(lambda: get(container["startupProbe"]["httpGet"]["path"]))
         assert all(get(container[probe]["httpGet"]["path"]) for probe in ("readinessProbe", "livenessProbe"))
         assert b"# TYPE" in get(documents[0]["spec"]["annotations"]["prometheus.kserve.io/path"])
-        assert json.loads(get("/v3/models"))["data"][0]["id"] == "acme/Tiny"
+        assert json.loads(get("/v3/models"))["data"][0]["id"] == name
         assert get("/v2/models/other/ready") is None
+        assert subprocess.run(health_check).returncode == 0

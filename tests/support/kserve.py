@@ -1,5 +1,7 @@
 """KServe's schemas, and images to write manifests for."""
 
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -56,6 +58,13 @@ def validator(kind, version):
 
 def validate(document):
     validator(document["kind"], document["apiVersion"].removeprefix("serving.kserve.io/")).validate(document)
+
+
+def require_schema(name, *paths):
+    """By the copy of a service's own schema that check-jsonschema ships."""
+    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", f"vendor.{name}", *paths]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def served(name="acme/Chat-8B", **changes):

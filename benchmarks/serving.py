@@ -121,7 +121,7 @@ def random_words(workload: Workload, seed: int) -> list[str]:
 def prose(workload: Workload, seed: int) -> list[str]:
     """Passages of Python's help, from a quarter of the workload's length to all of it."""
     chance = random.Random(seed)
-    words = [word for name in sorted(topics) for word in topics[name].split() if word[0].isalpha()]
+    words = [word for name in sorted(topics) for word in topics[name].split() if word.rstrip(".,").isalpha()]
     starts = chance.sample(range(len(words) - workload.input_tokens), workload.count + 1)
     most = workload.input_tokens
     return [" ".join(words[start : start + chance.randint(most // 4, most)]) for start in starts]

@@ -1,10 +1,13 @@
+import random
+
 import pytest
 
-from ovship.engine.jobs import Chat, Sampling, TextJob
+from ovship import api
+from ovship.engine.jobs import Chat, Done, Sampling, TextJob
 from ovship.engine.loading import choose_text_model, load_engine
 from ovship.engine.placement import Planner
 from ovship.errors import InputError
-from support.served import variants
+from support.served import quoted, variants
 
 HELLO = Chat([{"role": "user", "content": "Hello"}])
 
@@ -38,3 +41,17 @@ def test_a_prompt_that_one_batch_cannot_hold_is_refused(tiny_repository, tmp_pat
     with pytest.raises(InputError, match="33 tokens, and the graph's limit is 32"):
         reply(engine, [5] * 33)
     assert reply(engine, [5] * 32)
+
+
+def test_sampled_requests_with_a_draft_and_a_shared_prefix_all_finish(tiny_original, tiny_repository, tmp_path):
+    rough = api.ExportOptions(weight_format="int4", quality="fast", verify=False)
+    draft = quoted(str(api.export(tiny_original, tmp_path / "draft", rough).folder))
+    engine = engine_with(tiny_repository, tmp_path / "main", draft_models_path=draft, enable_prefix_caching="true")
+    chance, events = random.Random(0), []
+    for key in range(60):
+        sampling = Sampling(max_tokens=chance.choice([1, 20, 60]), temperature=0.8, seed=key)
+        engine.submit(key, TextJob([[5, 6, 7, 8] * chance.randint(1, 20) + [9]], sampling))
+        events += engine.step() + engine.step()
+    while engine.is_busy:
+        events += engine.step()
+    assert sorted(key for key, event in events if isinstance(event, Done)) == list(range(60))

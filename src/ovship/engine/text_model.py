@@ -55,6 +55,9 @@ def _scheduler(options: Mapping[str, Any], blocks: int, prefix: str = "") -> Any
     for name in _SCHEDULER_FIELDS:
         if (value := options.get(prefix + name, options.get(name))) is not None:
             setattr(scheduler, name, value)
+    if "draft_models_path" in options:
+        # With both, a sampled request fails the runtime's hashing of blocks, and with it every other request.
+        scheduler.enable_prefix_caching = False
     if not scheduler.dynamic_split_fuse:
         # Else the first step fails.
         scheduler.max_num_seqs = min(scheduler.max_num_seqs, scheduler.max_num_batched_tokens)

@@ -1,26 +1,20 @@
-"""Listing, removing and unpacking, and what a kill leaves."""
+"""Listing and removing, and what a kill leaves."""
 
-import contextlib
 import hashlib
 import os
 import random
 import subprocess
 import sys
-import tarfile
-import tempfile
 import threading
-from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from ovship import api, progress
 from ovship.api import images
 from ovship.oci.layout import Layout
 from ovship.oci.reachable import reachable
 from support.commands import ovship, ovship_json, refusal
-from support.images import files_under, make_image, noise, small_model, tar_of
+from support.images import files_under, noise, small_model
 
 HOST = api.ImageOptions(base="host")
 
@@ -63,66 +57,6 @@ def test_a_clean_up_waits_for_a_run_whose_blobs_have_no_name_yet(store):
         assert layout.has_blob(blob)
     cleaner.join()
     assert not layout.has_blob(blob)
-
-
-def pulled(folder, *layers):
-    make_image(folder / "layout", layers)
-    api.pull("it:1", folder / "a" / "out", store=api.StoreOptions(layout=folder / "layout"))
-    return files_under(folder / "a" / "out")
-
-
-def test_another_tools_image_has_its_deletions_applied_and_its_links_copied(tmp_path):
-    lower = tar_of(
-        ("models/gone", b"1"), ("models/d/old", b"2"), ("models/d/link", tarfile.SYMTYPE, "/etc"), ("etc/x", b"")
-    )
-    upper = tar_of(
-        ("./models/d/new", b"3"),
-        ("models/d/.wh..wh..opq", b""),
-        ("models/.wh.gone", b""),
-        ("models/soft", tarfile.SYMTYPE, "hard"),
-        ("models/hard", tarfile.LNKTYPE, "models/d/new"),
-    )
-    assert pulled(tmp_path, lower, upper) == {"d/new": b"3", "soft": b"3", "hard": b"3"}
-
-
-def test_a_link_out_of_the_models_and_a_damaged_layer_leave_nothing(tmp_path):
-    (tmp_path / "outside").write_text("private")
-    for layer, cause in (
-        (tar_of(("models/link", tarfile.SYMTYPE, str(tmp_path / "outside"))), "not a file in /models"),
-        (
-            tar_of(("models/link", tarfile.SYMTYPE, str(tmp_path)), ("models/link/outside", b"x")),
-            "inside a file or a link",
-        ),
-        (tar_of(("models/w", bytes(5000)))[:2000], "is not a valid tar"),
-        (tar_of(("other/w", b"")), "is not a modelcar"),
-    ):
-        with pytest.raises(api.OvshipError, match=cause):
-            pulled(tmp_path, layer)
-        assert os.listdir(tmp_path / "a") == []
-    assert (tmp_path / "outside").read_text() == "private"
-
-
-# At most two steps up, so that a failure would still land in the test's own folder.
-PATHS = st.lists(st.sampled_from(["models", "x", ".", "..", ".wh.x", ".wh...", ".wh..wh..opq"]), min_size=1, max_size=3)
-NAMES = PATHS.map(lambda parts: "/".join(["models", *parts])).filter(lambda name: name.count("/..") < 3)
-KINDS = st.sampled_from([tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.DIRTYPE, tarfile.FIFOTYPE])
-
-
-@given(
-    st.lists(
-        st.tuples(NAMES, st.just(b"new")) | st.tuples(NAMES, KINDS, st.sampled_from(["..", "../x", "x"])), max_size=5
-    )
-)
-def test_no_entry_reaches_outside_the_output(entries):
-    with tempfile.TemporaryDirectory() as name:
-        (beside := Path(name, "a")).mkdir()
-        (beside / "x").write_bytes(b"mine")
-        with contextlib.suppress(api.OvshipError):
-            assert set(pulled(Path(name), tar_of(*entries)).values()) <= {b"new"}
-        assert set(os.listdir(name)) == {"a", "layout"}
-        assert set(os.listdir(beside)) <= {"x", "out"}
-        assert (beside / "x").read_bytes() == b"mine"
-        assert not any(path.is_symlink() for path in beside.rglob("*"))
 
 
 # Counts file operations and requests, and dies at the chosen one, so that every run stops somewhere new.

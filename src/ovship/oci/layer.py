@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 from ovship.errors import OvshipError
 from ovship.files import CHUNK_BYTES
@@ -16,6 +17,10 @@ WHITEOUT = ".wh."
 OPAQUE = ".wh..wh..opq"
 # tarfile copies what is left of its buffer at every read, which a larger one makes slow for small files.
 _TAR_BUFFER_BYTES = 1 << 16
+# Long names and attributes, which tarfile reads into memory whole.
+_EXTENSIONS = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE, b"X")
+_MAX_EXTENSION_BYTES = 1 << 20
+_BAD_HEADER = (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError, ValueError, RecursionError)  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
@@ -78,12 +83,30 @@ def tar_chunks(members: Sequence[Member], start: int = 0, end: int | None = None
         position += size
 
 
+class _StrictHeader(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except _BAD_HEADER as error:
+            # tarfile takes a damaged header for the archive's end, and the files after it would be missing.
+            raise tarfile.ReadError(str(error)) from None
+
+    def _proc_member(self, archive: tarfile.TarFile) -> object:
+        """tarfile's hook for subclasses."""
+        if self.size < 0 or (self.type in _EXTENSIONS and self.size > _MAX_EXTENSION_BYTES):
+            raise tarfile.ReadError(f"a header has a size of {self.size:,} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
 def read_members(layout: Layout, layer: Descriptor) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
     """Each entry, with the archive to read it from. The layer's digest is checked at the end."""
     from ovship.oci.compression import decompressed
 
     chunks = layout.blob_chunks(layer)
-    with tarfile.open(fileobj=decompressed(chunks), mode="r|", bufsize=_TAR_BUFFER_BYTES, encoding="utf-8") as archive:
+    with tarfile.open(
+        fileobj=decompressed(chunks), mode="r|", bufsize=_TAR_BUFFER_BYTES, encoding="utf-8", tarinfo=_StrictHeader
+    ) as archive:
         for header in archive:
             yield header, archive
     for _ in chunks:

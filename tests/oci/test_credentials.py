@@ -3,16 +3,21 @@ import json
 import os
 import ssl
 import sys
+import tempfile
 import threading
 from http.server import ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
 from ovship import api
 from ovship.api import images
+from ovship.oci.challenge import bearer_parameters
 from ovship.oci.credentials import find_credentials
 from ovship.oci.limits import layer_limit, may_take_chunks
 from ovship.oci.reference import Reference
+from ovship.oci.tls import private_authorities
 from support.commands import ovship, ovship_json, refusal, run
 from support.images import small_model
 from support.mock_registry import mock_registry
@@ -122,6 +127,56 @@ def test_an_identity_token_is_exchanged(registry, home, where):
         assert api.pack(small_model(home / "m"), f"{host}/identity/{where}:1", HOST, store=STORE, push=True).sbom
 
 
+@pytest.mark.parametrize(
+    ("header", "others"),
+    [
+        ('Bearer realm="https://t/a?b=c",scope="repository:m:pull,push"', {"scope": "repository:m:pull,push"}),
+        ('Bearer realm="https://t/a?b=c",service="s", BASIC realm="Other, too"', {"service": "s"}),
+        ('Negotiate, Basic realm="x", bearer Realm = "https://t/a?b=c", service=s', {"service": "s"}),
+        ('Bearer service="",realm="https://t/a?b=c"', {"service": ""}),
+    ],
+)
+def test_the_token_service_is_found_in_any_form_of_challenge(header, others):
+    assert bearer_parameters(header) == {"realm": "https://t/a?b=c", **others}
+    assert bearer_parameters(header.lower().replace("bearer", "other")) is None
+
+
+def test_a_token_also_covers_the_scope_that_the_registry_names(home):
+    mirror = "repository:mirror/m:pull"
+    with mock_registry() as mock:
+
+        def guard(request):
+            url = urlsplit(request.path)
+            if url.path == "/token":
+                request.reply(200, {"token": "+".join(parse_qs(url.query)["scope"])})
+            elif not request.headers.get("Authorization", "").endswith(f"pull,push+{mirror}"):
+                request.read_body()
+                challenge = f'Bearer realm="http://{mock.host}/token",scope="repository:m:pull {mirror}"'
+                request.reply(401, headers={"WWW-Authenticate": f'Basic realm="tests", {challenge}'})
+            else:
+                return False
+            return True
+
+        mock.fault = guard
+        api.pack(small_model(home / "m"), f"{mock.host}/m:1", HOST, store=STORE, push=True)
+        assert ("m", "1") in mock.manifests
+
+
+def test_a_certificate_folder_that_is_closed_to_this_user_is_passed_over(monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setenv("HOME", folder)
+        (closed := Path(folder, ".docker")).joinpath("certs.d", "r.test").mkdir(parents=True)
+        (closed / "certs.d" / "r.test" / "ca.crt").touch()
+        closed.chmod(0)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # no folder is closed to root
+        try:
+            assert not [path for path in private_authorities("r.test", None) if path.is_relative_to(folder)]
+        finally:
+            os.seteuid(user)
+            closed.chmod(0o700)
+
+
 def test_a_broken_setup_is_named_when_access_is_denied(registry, home):
     with token_front(registry) as (host, _):
         for document, cause in (
@@ -144,6 +199,7 @@ def test_login_and_logout_over_tls_with_a_private_authority(home, monkeypatch):
         assert host not in config.read_text(encoding="utf-8")
         done = ovship(*login, *trust, input=f"{PASSWORD}\r\n")
         assert PASSWORD not in done.stdout + done.stderr
+        assert "--push --ca-file" in done.stdout
         assert json.loads(config.read_text())["auths"][host] == {"auth": BASIC}
         assert config.stat().st_mode & 0o077 == 0
 

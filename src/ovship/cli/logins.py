@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ovship.api import StoreOptions, images
+from ovship.cli.image_lines import next_command
 from ovship.cli.output import Output
 from ovship.errors import InputError
 
@@ -39,7 +40,7 @@ def login(
         asdict(result),
         f"Logged in to {result.registry}",
         f"  kept in   {result.places[0]}",
-        f"Next: ovship build SOURCE -t {result.registry}/NAME:TAG --push",
+        next_command(store, "build", "SOURCE", "-t", f"{result.registry}/NAME:TAG", "--push"),
     )
 
 

@@ -5,10 +5,11 @@ import time
 from urllib.parse import urlencode
 
 import requests
-from oras.auth.utils import get_basic_auth, parse_auth_header
+from oras.auth.utils import get_basic_auth
 from pydantic import BaseModel, Field, ValidationError
 
 from ovship.errors import OvshipError
+from ovship.oci.challenge import bearer_parameters
 from ovship.oci.connection import Connection
 from ovship.oci.credentials import Credentials, find_credentials
 from ovship.oci.documents import MAX_DOCUMENT_BYTES
@@ -35,6 +36,7 @@ class RegistryAuth:
         self._lookup_problem: str | None = None
         self._challenge: str | None = None
         self._headers: dict[Scopes, tuple[str | None, float]] = {}
+        self._demanded: dict[Scopes, Scopes] = {}
         self._lock = threading.Lock()
 
     def describe(self) -> str:
@@ -60,6 +62,11 @@ class RegistryAuth:
                     # A public image needs no credentials, so this is only told if access is denied.
                     self._lookup_problem = ". ".join(filter(None, (error.message, error.hint))).rstrip(".")
             self._challenge = challenge
+            # A proxy or a mirror may know the repository by another name than the one in the URL.
+            ours = {scope.rpartition(":")[0] for scope in scopes}
+            named = (bearer_parameters(challenge) or {}).get("scope", "").split()
+            if others := tuple(scope for scope in named if scope.rpartition(":")[0] not in ours):
+                self._demanded[scopes] = others
             # Another thread may have renewed it already.
             if scopes in self._headers and self._headers[scopes][0] == refused:
                 del self._headers[scopes]
@@ -69,10 +76,10 @@ class RegistryAuth:
         return f"Basic {get_basic_auth(found.username, found.secret)}" if found else None
 
     def _answer(self, challenge: str, scopes: Scopes) -> tuple[str | None, float]:
-        if not challenge.lower().startswith("bearer"):
+        if (asked := bearer_parameters(challenge)) is None:
             return self._basic(), float("inf")
-        asked, started = parse_auth_header(challenge), time.monotonic()
-        reply = self._ask_for_token(asked.realm or "", asked.service, scopes)
+        started = time.monotonic()
+        reply = self._ask_for_token(asked["realm"], asked.get("service"), scopes + self._demanded.get(scopes, ()))
         content = b"".join(self._connection.chunks(reply, MAX_DOCUMENT_BYTES))
         if reply.status_code in (400, 401, 403):
             return None, float("inf")  # the registry's next refusal is then reported

@@ -1,5 +1,6 @@
 """Image references: `[oci://][host/]repository[:tag][@digest]`."""
 
+import ipaddress
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,9 +11,25 @@ SCHEME = "oci://"
 DIGEST = r"sha256:[0-9a-f]{64}"
 _MAX_LENGTH = 512
 _PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
-_HOST = r"(?:[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?|\[[0-9a-f:]+\])(?::(?P<port>\d{1,5}))?"
+_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+_HOST = rf"(?:{_LABEL}(?:\.{_LABEL})*|\[(?P<ipv6>[0-9a-f:]+)\])(?::(?P<port>[1-9]\d{{0,4}}))?"
 _REST = rf"(?P<repository>{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?(?:@(?P<digest>{DIGEST}))?"
 DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
+
+
+def _is_host(text: str) -> bool:
+    if not (match := re.fullmatch(_HOST, text, re.ASCII)) or int(match["port"] or 0) > 65535:
+        return False
+    try:
+        return not match["ipv6"] or bool(ipaddress.IPv6Address(match["ipv6"]))
+    except ValueError:
+        return False
+
+
+def _without_password(text: str) -> str:
+    """A URL may hold one before its host."""
+    _, at, rest = text.rpartition("@")
+    return f"...@{rest}" if at and "/" in rest else text
 
 
 @dataclass(frozen=True)
@@ -28,10 +45,9 @@ class Reference:
         first, slash, rest = bare.partition("/")
         host = first.lower() if slash and (first == "localhost" or "." in first or ":" in first) else None
         match = re.fullmatch(_REST, rest if host else bare, re.ASCII) if len(bare) <= _MAX_LENGTH else None
-        address = re.fullmatch(_HOST, host or "localhost", re.ASCII)
-        if not match or not address or int(address["port"] or 0) > 65535:
+        if not match or (host and not _is_host(host)):
             raise InputError(
-                f"{text[:200]!r} is not an image reference",
+                f"{_without_password(text)[:200]!r} is not an image reference",
                 hint="Write it as registry.example.com/team/model:tag, with the repository in lower case.",
             )
         tag = match["tag"] or (None if match["digest"] else "latest")

@@ -1,5 +1,6 @@
 """Which certificate authorities are trusted: the public ones, the system's, and a registry's own."""
 
+import glob
 import os
 import ssl
 from functools import cached_property
@@ -18,7 +19,9 @@ CA_VARIABLE = "OVSHIP_CA_FILE"
 def private_authorities(host: str, ca_file: Path | None) -> list[Path]:
     named = (ca_file, os.environ.get(CA_VARIABLE), os.environ.get("REQUESTS_CA_BUNDLE"))
     folders = (Path.home() / ".config/containers", Path.home() / ".docker", "/etc/containers", "/etc/docker")
-    installed = [path for folder in folders for path in sorted(Path(folder, "certs.d", host).glob("*.crt"))]
+    # `Path.glob` raises where /etc/docker is closed to all but root.
+    places = (Path(folder, "certs.d", host) for folder in folders)
+    installed = [place / name for place in places for name in sorted(glob.glob("*.crt", root_dir=place))]
     return [*(Path(name) for name in named if name), *installed]
 
 

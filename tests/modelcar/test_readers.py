@@ -21,7 +21,7 @@ from ovship.api import images
 from ovship.oci import compression
 from support.checkpoints import SMOL
 from support.commands import ovship, ovship_json, program, refusal, run
-from support.images import files_under, make_image, noise, remote_manifest, shell_layer, small_model, unpacked
+from support.images import files_under, make_image, noise, remote_manifest, shell_layer, small_model, tar_of, unpacked
 from support.registries import PASSWORD, USER, docker_login, docker_registry
 
 
@@ -109,8 +109,11 @@ def test_an_archive_is_both_dockers_and_ocis_and_replaces_only_an_archive(store,
         (work := tmp_path / transport).mkdir()
         root, _ = unpacked(f"{transport}:{tmp_path}/m.tar:m:1", work)
         assert files_under(root / "models") == files_under(source)
-    with pytest.raises(api.InputError, match="is not an image archive"):
-        images.save("m:1", source / "m" / "notes é.txt", store=store)
+    for content in (b"notes", tar_of(("manifest.json", b"{}")), tar_of(("w", bytes(5000)))[:2000]):
+        (tmp_path / "mine.tar").write_bytes(content)
+        with pytest.raises(api.InputError, match="is not an image archive"):
+            images.save("m:1", tmp_path / "mine.tar", store=store)
+        assert (tmp_path / "mine.tar").read_bytes() == content
 
 
 def test_a_modelpack_has_a_layer_for_each_file(registry, store, tiny_repository, tmp_path):

@@ -330,16 +330,18 @@ def test_a_pull_checks_every_digest_and_drops_a_bad_partial_file(mock, source, t
     assert_pulls(image.reference, source, tmp_path)
 
 
-def test_an_older_local_copy_stands_in_only_when_the_registry_names_nothing(mock, source, tmp_path):
+def test_a_stored_copy_never_passes_for_the_registrys_but_can_be_asked_for(mock, source, tmp_path):
     reference = api.pack(source, f"{mock.host}/m:1", HOST, store=STORE, push=True).reference
     (source / "m" / "graph.pbtxt").write_text("# other")
     other = api.StoreOptions(layout=tmp_path / "other", plain_http=True)
     local = api.pack(source, reference, HOST, store=other)
-    mock.fault = at("GET", ALWAYS, refuse(503), part="/blobs/")
-    with pytest.raises(api.OvshipError, match="HTTP 503"):
-        api.pull(reference, store=other)
-    mock.fault = at("GET", ALWAYS, refuse(503))
-    assert api.pull(reference, store=other).digest == local.digest
+    for status, part in ((503, "/blobs/"), (503, ""), (404, "")):
+        mock.fault = at("GET", ALWAYS, refuse(status), part=part)
+        with pytest.raises(api.OvshipError, match=f"HTTP {status}") as caught:
+            api.pull(reference, tmp_path / "out", store=other)
+        assert not (tmp_path / "out").exists()
+    assert api.pull(caught.value.hint.split()[-1], tmp_path / "out", store=other).digest == local.digest
+    assert files_under(tmp_path / "out") == files_under(source)
 
 
 def test_a_registry_that_takes_only_images_still_gets_the_image(mock, source):

@@ -47,5 +47,5 @@ def facts_of(image: Image, search_path: str) -> BaseFacts:
     )
     with suppress(OSError):  # under --layout, the home may be read-only
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(facts.model_dump_json())
+        path.write_text(facts.model_dump_json(), encoding="utf-8")
     return facts

@@ -68,7 +68,7 @@ class EnginePackages:
     def install(self, scratch: Path) -> dict[str, Path]:
         """Returns the files to ship, by their path in the library folder."""
         folder, constraints = scratch / "lib", scratch / "pins.txt"
-        constraints.write_text("\n".join(self.pins))
+        constraints.write_text("\n".join(self.pins), encoding="utf-8")
         target = ("--python-version", self.python, "--python-platform", self.platform, "--target", str(folder))
         options = (
             "--python",

@@ -1,5 +1,6 @@
 """A base layer from this Linux machine's own programs, for builds that cannot reach a registry."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ _OTHER_BASE = "Name an image with --base, or oci-layout:DIR."
 
 
 def _output(*command: str) -> str:
-    return subprocess.run(command, capture_output=True, text=True, env={"PATH": _SYSTEM_PATH}).stdout
+    return os.fsdecode(subprocess.run(command, capture_output=True, env={"PATH": _SYSTEM_PATH}).stdout)
 
 
 def _find(program: str) -> str:

@@ -54,8 +54,8 @@ def require_pushable(reference: Reference, base_name: str | None = None) -> None
 
 
 def require_fit(reference: Reference, layer_sizes: Iterable[int], annotations: Mapping[str, str]) -> None:
-    limit, largest = layer_limit(reference), max(layer_sizes, default=0)
-    if limit is None or largest <= limit.max_bytes:
+    limit = layer_limit(reference)
+    if limit is None or (largest := max(layer_sizes, default=0)) <= limit.max_bytes:
         return
     formats = {str(model.get("recipe", {}).get("weight_format")) for model in headlines_of(annotations)}
     bits = _BITS.get(formats.pop()) if len(formats) == 1 else None

@@ -1,11 +1,11 @@
 """Images by reference: push, pull, name, save, remove and look up."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ovship import progress
 from ovship.errors import InputError, UnavailableError
 from ovship.modelcar.options import StoreOptions
 from ovship.modelcar.pack import PlannedImage
@@ -33,9 +33,13 @@ def _result(reference: Reference, layout: Layout, top: Descriptor) -> ImageResul
     return ImageResult(str(reference), top.digest, Image.open(layout, top).size)
 
 
+def _absent(reference: Reference, layout: Layout) -> InputError:
+    return InputError(f"{reference} is not in {layout.root}", hint="`ovship list` shows what is.")
+
+
 def _stored(reference: Reference, layout: Layout) -> Descriptor:
     if (top := layout.find(reference)) is None:
-        raise InputError(f"{reference} is not in {layout.root}", hint="`ovship list` shows what is.")
+        raise _absent(reference, layout)
     return top
 
 
@@ -104,9 +108,10 @@ def pull(text: str, store: StoreOptions, output: Path | None, *, all_platforms: 
         try:
             top = _fetch(reference, store, all_platforms=all_platforms)
         except UnavailableError as error:
-            if top is None or all_platforms:
-                raise
-            progress.note(f"Using the local copy: {error.message}")
+            if top and not all_platforms:
+                stored = replace(reference, tag=None, digest=top.digest)
+                error.hint = f"{error.hint or ''} For the copy in the store, which may differ, pull {stored}".strip()
+            raise
     if output:
         unpack_into(Image.open(layout, top), output)
     return _result(reference, layout, top)
@@ -122,21 +127,23 @@ def save(text: str, store: StoreOptions, output: Path) -> ImageResult:
 def remove(texts: Sequence[str], store: StoreOptions) -> RemoveResult:
     """Takes the names away, and then every blob that no image needs."""
     layout = Layout(store.layout)
-    images, names = layout.images(), dict[str | None, None]()
+    known, names = defaultdict[str, list[str]](list), dict[str, None]()
+    for image in layout.images():
+        if name := name_of(image):
+            known[name].append(name)
+            known[image.digest].append(name)
     for text in texts:
         # Other tools write names that are not references.
-        if any(name_of(image) == text for image in images):
-            names[text] = None
-            continue
-        reference = Reference.parse(text)
-        top = _stored(reference, layout)
-        same = [image for image in images if image.digest == top.digest] if reference.digest else [top]
-        names |= dict.fromkeys(filter(None, map(name_of, same)))
+        if (key := text) not in known:
+            reference = Reference.parse(text)
+            if (key := reference.digest or str(reference)) not in known:
+                raise _absent(reference, layout)
+        names |= dict.fromkeys(known[key])
     if not layout.exists():
         return RemoveResult([], 0)
     layout.untag(names)
     removed = remove_unused(layout)
-    return RemoveResult(list(map(str, names)), sum(removed.values()) + sum(map(forget_unpacked, removed)))
+    return RemoveResult(list(names), sum(removed.values()) + sum(map(forget_unpacked, removed)))
 
 
 def is_stored(text: str, store: StoreOptions) -> bool:

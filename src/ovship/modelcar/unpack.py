@@ -79,7 +79,7 @@ def unpack_into(image: Image, folder: Path) -> None:
                 staged.rename(folder)
                 return
             remove(staged / _SCRATCH)
-            (scratch / _MOVING).write_text(json.dumps(os.listdir(staged)))
+            (scratch / _MOVING).write_text(json.dumps(os.listdir(staged)), encoding="utf-8")
             # Folders first: the config that makes it look like a repository is a file.
             for path in sorted(staged.iterdir(), key=Path.is_file):
                 path.rename(folder / path.name)

@@ -3,6 +3,7 @@
 import json
 import os
 import tarfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,11 +23,14 @@ def require_archive_path(path: Path) -> None:
     """An earlier archive is replaced, and nothing else."""
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
-    if path.is_file() and tarfile.is_tarfile(path):
-        with tarfile.open(path) as archive:
-            if {MARKER, "manifest.json"} & set(archive.getnames()):
+    if path.is_file():
+        with suppress(tarfile.TarError), tarfile.open(path, "r:") as archive:
+            # Either name alone is also found in a tar of a store, or of any project.
+            if {MARKER, "manifest.json"} <= set(archive.getnames()):
                 return
-    raise InputError(f"{path} exists and is not an image archive", hint="Name a new file.")
+    raise InputError(
+        f"{path} exists and is not an image archive like those that ovship writes", hint="Name a new file."
+    )
 
 
 def _name(blob: Descriptor) -> str:

@@ -14,6 +14,9 @@ from ovship.oci.limits import may_take_chunks
 from ovship.oci.parallel import start_thread
 from ovship.oci.registry import Registry
 
+# Each chunk goes through the layer's files from the first, which for many files costs more than it saves.
+_MOST_FILES = 100
+
 
 class HeadStart:
     """Does nothing unless the layer is new to the store and the repository, so that no known byte is sent again."""
@@ -21,7 +24,7 @@ class HeadStart:
     def __init__(self, registry: Registry, layout: Layout, members: Sequence[Member]) -> None:
         self._registry = registry
         self._members = members
-        self._size = tar_size(members)
+        self._size = tar_size(members) if len(members) <= _MOST_FILES else 0
         self._session: upload.Session | None = None
         self._stop = Event()
         worthwhile = self._size > upload.CHUNK_BYTES and may_take_chunks(registry.reference)

@@ -39,7 +39,7 @@ def recall(layout: Layout, key: str) -> Layer | None:
 
 def remember(layout: Layout, key: str, layer: Layer) -> None:
     records_folder(layout).mkdir(exist_ok=True)
-    (records_folder(layout) / key).write_text(layer.model_dump_json(exclude_none=True))
+    (records_folder(layout) / key).write_text(layer.model_dump_json(exclude_none=True), encoding="utf-8")
 
 
 def _state(member: Member) -> list[int]:

@@ -4,7 +4,7 @@ import hashlib
 from contextlib import closing
 from pathlib import Path
 
-from ovship.errors import OvshipError, UnavailableError
+from ovship.errors import OvshipError
 from ovship.files import read_chunks
 from ovship.oci.access import Access
 from ovship.oci.documents import Descriptor, Manifest, Platform
@@ -75,11 +75,7 @@ def pull_image(layout: Layout, reference: Reference, wanted: Platform | None, ac
             blobs |= {blob.digest: blob for blob in Manifest.parse(documents[child.digest], str(reference)).blobs}
 
         def download(blob: Descriptor, advance: Advance) -> None:
-            try:
-                _download(registry, layout, blob, Meter(advance))
-            except UnavailableError as error:
-                # The registry has named its image, so callers must not settle for an older local one.
-                raise OvshipError(error.message, hint=error.hint) from None
+            _download(registry, layout, blob, Meter(advance))
 
         with layout.in_use():
             missing = sorted((blob for blob in blobs.values() if not layout.has_blob(blob)), key=lambda b: -b.size)

@@ -150,4 +150,4 @@ def test_the_schema_agrees_with_the_reader():
 
 
 def test_the_stored_schema_is_current():
-    assert (ROOT / "schemas" / "build-file.schema.json").read_text() == json_schema(), "run `make schemas`"
+    assert (ROOT / "schemas" / "build-file.schema.json").read_text() == json_schema(), "run `make generated`"

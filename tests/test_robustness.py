@@ -105,7 +105,7 @@ def test_a_read_only_home_and_paths_with_spaces_and_accents_work(tiny, tmp_path)
     assert "OVSHIP_HOME" in refusal("pack", "dépôt à moi", "-t", "m", "--base", "host", status=1, **where)
 
 
-@pytest.mark.parametrize("name", ["it's {{ 7*7 }}", "$(touch x) #1", "a b/c%2F"])
+@pytest.mark.parametrize("name", ["it's {{ 7+7 }}", "$(touch x) #1", "a b/c%2F"])
 def test_an_odd_name_stays_text_from_export_to_manifest(name, tiny, tmp_path):
     import yaml
 

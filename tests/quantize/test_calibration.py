@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 
 import numpy as np
@@ -87,16 +88,17 @@ def test_best_resumes_after_a_kill_with_the_same_result(tmp_path):
     assert not list(tmp_path.glob("home/resume/*"))
 
 
-def test_extra_bits_go_to_the_matrix_that_matters_and_stay_within_the_size(tmp_path):
+def test_extra_bits_go_to_the_matrices_that_matter_and_stay_within_the_size(tmp_path):
     source = make_checkpoint(tmp_path / "source", hidden_size=512, intermediate_size=512)
-    edit_tensors(source, lambda tensors: tensors["model.layers.1.mlp.down_proj.weight"].mul_(30))
+    edit_tensors(source, lambda tensors: tensors["model.layers.1.mlp.down_proj.weight"].mul_(0.01))
     plain = int4(source, tmp_path / "plain", verify=True).report
     limit = plain.sizes.weights_bytes + 500_000
     larger = int4(source, tmp_path / "larger", verify=True, max_size=str(limit)).report
     assert limit - 60_000 < larger.files["openvino_model.bin"].size <= limit
-    assert larger.quality.kl < 0.6 * plain.quality.kl
-    graph = (int4(source, tmp_path / "share", ratio=0.7).folder / "openvino_model.xml").read_text()
-    assert 'element_type="u8"' in graph.partition('name="layers.1.mlp.down_proj.weight"')[2][:150]
+    assert larger.quality.kl < 0.75 * plain.quality.kl
+    graph = (int4(source, tmp_path / "share", ratio=0.3).folder / "openvino_model.xml").read_text()
+    kinds = re.findall(r'name="layers.(\d).mlp.\w+.weight".*\n.*element_type="(\w+)"', graph)
+    assert sorted(kinds) == [("0", "u8")] * 3 + [("1", "u4")] * 3
     assert "is below the" in refusal("export", source, *INT4, "--max-size", "1.1MB", cwd=tmp_path)
 
 

@@ -1,5 +1,6 @@
 """The `ovship` command: every expected failure ends here as one message and an exit status."""
 
+import os
 import signal
 import sys
 from pathlib import Path
@@ -62,6 +63,8 @@ def _run(arguments: list[str]) -> OvshipError | None:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    # numpy's idle threads would spin on the cores that OpenVINO's need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
     # A cancelled CI job gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if error := _run(arguments):

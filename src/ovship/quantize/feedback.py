@@ -48,7 +48,8 @@ class Feedback:
             wanted = exact[block] + self.shares[block, :first] @ errors[:first]
             for column, level in enumerate(wanted, first):
                 group = groups[column]
-                level += self.shares[column, first:column] @ errors[first:column]
+                # Not a matrix product, whose threads take longer to wake than this takes.
+                level += np.einsum("k,kr->r", self.shares[column, first:column], errors[first:column])
                 np.rint(np.multiply(level, inverses[group], out=level), out=level)
                 np.minimum(np.maximum(level, lows[group], out=level), highs[group], out=level)
                 np.subtract(exact[column], level * steps[group], out=errors[column])

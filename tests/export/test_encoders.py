@@ -73,8 +73,7 @@ def test_minilm_takes_its_settings_from_its_files():
     folder = repository("embeddings") / "embeddings"
     assert_like_sentence_transformers(EMBEDDER, folder)
     assert json.loads((folder / "config.json").read_text())["max_position_embeddings"] == 256
-    # What OVMS does under `truncate`.
-    cut = genai.Tokenizer(folder).encode("word " * 400, max_length=256).input_ids.data[0]
+    cut = genai.Tokenizer(folder).encode("word " * 400, max_length=256, truncation=True).input_ids.data[0]
     assert (len(cut), cut[-1]) == (256, 102)
 
 

@@ -131,7 +131,7 @@ def convert(
         tokenizer.chat_template = tokenizer.chat_template.get("default")
     # Older converters cut every prompt at this length, and say nothing.
     if max_length != "own":
-        tokenizer.model_max_length = max_length if isinstance(max_length, int) else NO_TRUNCATION
+        tokenizer.model_max_length = max_length or NO_TRUNCATION
     tokenizer.padding_side = padding_side or tokenizer.padding_side
     # Newer converters cut only when they are told to.
     cuts = {"truncation": True} if max_length and "truncation" in signature(convert_tokenizer).parameters else {}

@@ -30,10 +30,7 @@ class Conversion:
         padding_side: str | None = None,
         max_length: int | str | None = None,
     ) -> None:
-        """With `bare_chats`, a chat model adds no special tokens.
-
-        Text is cut at `max_length`: a number, the tokenizer's "own", or what the server has "asked" for.
-        """
+        """With `bare_chats`, a chat model adds no special tokens. `max_length` "own" keeps the tokenizer's."""
         self._source, self._folder, self.runtime = source, folder, runtime
         self.trust_remote_code = trust_remote_code
         is_chat_model = copy_tokenizer(source, folder, runtime.release, trust_remote_code=trust_remote_code)

@@ -119,9 +119,7 @@ class Embeddings(TaskSetup):
 
     def start_tokenizer(self, source: Source, folder: Path, runtime: Runtime) -> Conversion:
         # OVMS finds the first and the last token by their place in a row padded on the right.
-        return Conversion(
-            source, folder, runtime, self.options.trust_remote_code, padding_side="right", max_length="asked"
-        )
+        return Conversion(source, folder, runtime, self.options.trust_remote_code, padding_side="right")
 
     def edits(self, tokenizer: Conversion | None) -> "Edits | None":
         from ovship.graph.edits import Edits

@@ -207,7 +207,8 @@ def test_2000_mixed_requests_to_a_real_model(smol_repository):
         country, city = chance.choice(capitals)
         return saying(f"What is the capital of {country}?", "smol", max_tokens=12), lambda text: city in text
 
-    check_under_load([smol_repository, "--cache-tokens", 8192], ask)
+    # The cache takes its pages as they are first used, so it is small enough to have them all by the first reading.
+    check_under_load([smol_repository, "--cache-tokens", 2048], ask)
 
 
 @pytest.mark.parametrize(

@@ -174,5 +174,6 @@ def test_a_link_out_of_the_checkpoint_is_not_shipped_as_its_licence(tiny, tmp_pa
 
 def test_a_draft_model_is_exported_beside_its_main_model(tiny, tmp_path):
     result = api.export(tiny, tmp_path / "out", api.ExportOptions(draft_source=str(tiny), draft_name="small"))
-    assert read_graph(result.folder / "graph.pbtxt").options["draft_models_path"] == "./small"
+    options = read_graph(result.folder / "graph.pbtxt").options
+    assert (options["draft_models_path"], options["enable_prefix_caching"]) == ("./small", False)
     assert {"small/openvino_model.bin", "small/openvino_tokenizer.xml"} < result.report.files.keys()

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -135,11 +135,11 @@ class DirectRoute(Route):
 
         if (quality := self.recipe.quality) in (None, "fast"):
             return stream_weights(stored, self._tensors)
-        rows, journal = self._calibration_rows(tokenizer, str(quality)), None
+        rows, journal = cache(partial(self._calibration_rows, tokenizer, str(quality))), None
         if quality == "best":
             source, adapter = self._task.source, self._adapter
             inputs = [source.revision(self.weight_files), adapter and adapter.source.revision(adapter.files)]
-            journal = Journal(inputs, dict(self._task.config), self.omitted, repr(stored), rows)
+            journal = Journal(inputs, dict(self._task.config), self.omitted, repr(stored), rows())
         return stream_calibrated(self._spec, stored, self._tensors, rows, journal)
 
     def reference_logits(self, rows: list[list[int]], scored: int, *, as_written: bool = False) -> "Floats":

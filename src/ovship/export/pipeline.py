@@ -11,7 +11,7 @@ from ovship.export.checks import checked, require_within_gate
 from ovship.export.destination import finished_report, is_occupied, require_safe_to_replace
 from ovship.export.model import PlannedModel, plan_model
 from ovship.export.options import ExportOptions, require_valid_name
-from ovship.export.serving import draft_folder_name, requested_fields, with_model_defaults
+from ovship.export.serving import draft_folder_name, requested_fields, with_model_defaults, with_speed_settings
 from ovship.files import key_of
 from ovship.report import REPORT_FILE, Report, Sizes, record_files
 from ovship.repository.graph_file import GRAPH_FILE, render_graph
@@ -175,7 +175,7 @@ def _write(destination: Path, plan: _Plan, options: ExportOptions, runtime: Runt
             if plan.draft.has_tokenizer:
                 require_same_vocabulary(folder, folder / draft_name, runtime, options.trust_remote_code)
         footprint = replace(written.footprint, context_length=model.context.length)
-        fields = with_model_defaults(plan.graph_fields, options, footprint)
+        fields = with_speed_settings(with_model_defaults(plan.graph_fields, options, footprint), written.recipe)
         (folder / GRAPH_FILE).write_bytes(render_graph(fields, runtime.release, CALCULATOR_OF[model.task]))
         sizes = _sizes(model, footprint, fields, options)
         report = plan.report.model_copy(update={"recipe": written.recipe, "sizes": sizes, "limits": model.limits})

@@ -6,6 +6,7 @@ from typing import Any
 from ovship.checkpoint.source import default_name
 from ovship.errors import InputError
 from ovship.export.options import ExportOptions, flag, require_valid_name
+from ovship.report import RecipeRecord
 from ovship.repository.graph_file import Graph, unsupported_parts
 from ovship.sizing.model import TEXT_GENERATION, Footprint
 from ovship.targets import features
@@ -73,7 +74,8 @@ def _text_fields(options: ExportOptions, release: Release) -> dict[str, Any]:
     draft = draft_folder_name(options)
     return {
         "cache_size": options.cache_size,
-        "enable_prefix_caching": options.prefix_caching,
+        # Beside a draft, one sampled request would then break the pipeline for all.
+        "enable_prefix_caching": options.prefix_caching and not draft,
         "dynamic_split_fuse": None if options.dynamic_split_fuse else False,
         "max_num_seqs": 1 if options.draft_eagle3 else options.max_num_seqs,
         "max_num_batched_tokens": options.max_num_batched_tokens,
@@ -92,6 +94,18 @@ def _other_fields(options: ExportOptions) -> dict[str, Any]:
         "enable_word_timestamps": options.word_timestamps or None,
         "voices": [voice] if options.speaker_name else None,
     }
+
+
+def with_speed_settings(fields: dict[str, Any], recipe: RecipeRecord) -> dict[str, Any]:
+    """The CPU rounds activations to 8 bits in groups of 32. Groups as wide as the weights' are much faster.
+
+    The added error is lost in that of 4-bit weights. Beside 8-bit ones it is not, so they keep the default.
+    """
+    uniform_int4 = recipe.weight_format == "int4" and recipe.mix is None and recipe.ratio is None
+    if not uniform_int4 or recipe.group_size not in (64, 128) or fields.get("device") != "CPU":
+        return fields
+    config = json.loads(fields["plugin_config"]) | {"DYNAMIC_QUANTIZATION_GROUP_SIZE": str(recipe.group_size)}
+    return fields | {"plugin_config": json.dumps(config)} if "KV_CACHE_PRECISION" in config else fields
 
 
 def with_model_defaults(fields: dict[str, Any], options: ExportOptions, footprint: Footprint) -> dict[str, Any]:

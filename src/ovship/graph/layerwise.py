@@ -26,12 +26,13 @@ def as_tensor(raw: NDArray[Any], dtype: str) -> openvino.Tensor:
     return openvino.Tensor(raw, openvino.Shape(raw.shape), SOURCE_TYPES[dtype])
 
 
-def load(tensors: Mapping[str, Values], names: Sequence[str], prefix: str = "") -> dict[str, openvino.Tensor]:
-    def read(values: Values) -> openvino.Tensor:
-        raw = read_raw(values)
-        return as_tensor(raw.reshape(1, 1, -1) if raw.ndim == 1 else raw, values.dtype)
+def _read(values: Values) -> openvino.Tensor:
+    raw = read_raw(values)
+    return as_tensor(raw.reshape(1, 1, -1) if raw.ndim == 1 else raw, values.dtype)
 
-    return {name.removeprefix(prefix): read(tensors[name]) for name in names}
+
+def _load(tensors: Mapping[str, Values], names: Sequence[str]) -> dict[str, openvino.Tensor]:
+    return {name: _read(tensors[name]) for name in names}
 
 
 class _Inputs(blocks.Weights):
@@ -87,6 +88,7 @@ class Layerwise:
     ) -> None:
         self._spec, self._tensors, self._exact, self._observe = spec, tensors, exact, observe
         self._steps: dict[object, _Step] = {}
+        self._buffers: dict[object, openvino.Tensor] = {}
 
     def _run(
         self, kind: object, build: Callable[[_Inputs, Node], Node], x: NDArray[Any], arrays: Arrays
@@ -110,14 +112,21 @@ class Layerwise:
         def build(weights: _Inputs, ids: Node) -> Node:
             return blocks.embed(ids, counted_positions(_unmasked(rows)), None, weights, self._spec)
 
-        arrays = load(self._tensors, names) | {EMBEDDINGS: as_tensor(raw, table.dtype)}
+        arrays = _load(self._tensors, names) | {EMBEDDINGS: as_tensor(raw, table.dtype)}
         return self._run("embed", build, ids.reshape(len(rows), -1), arrays)[0]
 
     def load_layer(self, index: int) -> dict[str, openvino.Tensor]:
-        """Named as if it were the first layer."""
-        names = [weight.name for weight in self._spec.layer_weights(index)]
-        arrays = load(self._tensors, names, layer_prefix(index))
-        return {layer_prefix(0) + name: array for name, array in arrays.items()}
+        """Named as if it were the first layer. The last layer's memory is used again, as new pages are slow."""
+        arrays = {}
+        for weight in self._spec.layer_weights(index):
+            values, name = self._tensors[weight.name], weight.name.replace(layer_prefix(index), layer_prefix(0), 1)
+            array = self._buffers.get((name, values.shape, values.dtype))
+            if array is None:
+                array = self._buffers[name, values.shape, values.dtype] = _read(values)
+            else:
+                values.read_into(array.data.view(np.uint8).data.cast("B"))
+            arrays[name] = array
+        return arrays
 
     def layer(self, index: int, x: Floats, arrays: Arrays) -> tuple[Floats, dict[str, Floats]]:
         layer = _for_length(self._spec.stack[index], x.shape[1])
@@ -131,7 +140,7 @@ class Layerwise:
 
     def logits(self, x: Floats) -> Floats:
         spec, table = self._spec, self._tensors[self._spec.head_name]
-        norm = load(self._tensors, [weight.name for weight in spec.output_weights() if weight.role == "vector"])
+        norm = _load(self._tensors, [weight.name for weight in spec.output_weights() if weight.role == "vector"])
         found = np.empty((*x.shape[:2], spec.vocabulary), np.float32)
         for first in range(0, spec.vocabulary, _HEAD_ROWS):
             part = as_tensor(read_raw(table, first, min(_HEAD_ROWS, spec.vocabulary - first)), table.dtype)

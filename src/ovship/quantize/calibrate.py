@@ -1,6 +1,7 @@
 """Calibrated weights, a layer at a time: run it on the samples, scale its channels, then search or feed back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from ovship.quantize.feedback import Feedback
 from ovship.quantize.resume import Journal
 from ovship.quantize.scales import Scales, channel_scales
 from ovship.quantize.search import FEW, MANY, Matrix, Search
-from ovship.quantize.stream import part_bytes, stream_weights
+from ovship.quantize.stream import in_order, part_bytes, stream_weights
 
 
 def energy_by_row(x: Node) -> Node:
@@ -102,32 +103,38 @@ def stream_calibrated(
     spec: Transformer,
     stored: Sequence[StoredWeight],
     tensors: Mapping[str, Values],
-    rows: list[list[int]],
+    get_rows: Callable[[], list[list[int]]],
     journal: Journal | None,
 ) -> Iterator[memoryview]:
     """The bytes of the weights file. With a journal, errors are fed back, and finished layers are kept in it."""
     by_name = {weight.weight.name: weight for weight in stored}
+    # These need no tokens, so they are written while the tokenizer is still being converted.
     yield from stream_weights([by_name[weight.name] for weight in spec.input_weights()], tensors)
     model = Layerwise(spec, tensors, exact=False, observe=(lambda x: x) if journal else energy_by_row)
-    search, x = Search(MANY if journal else FEW), model.embed(rows)
-    if journal and journal.finished(0):
-        progress.note("Resuming an interrupted calibration")
-    for index in range(spec.layers):
+    search, x = Search(MANY if journal else FEW), model.embed(get_rows())
+
+    def calibrated(index: int) -> list[memoryview]:
+        nonlocal x
         arrays = model.load_layer(index)
         x, seen = model.layer(index, x, arrays)
         if journal and (finished := journal.finished(index)):
-            yield memoryview(finished)
-            continue
+            return [memoryview(finished)]
         layer = CalibratedLayer(spec, index, tensors, arrays, seen)
         layer.scale_channels(
             {name: (np.square(found) if journal else found).mean(1) for name, found in layer.seen.items()}
         )
-        chunks = _encoded(layer, [by_name[weight.name] for weight in spec.layer_weights(index)], search, bool(journal))
+        own = [by_name[weight.name] for weight in spec.layer_weights(index)]
+        chunks = list(_encoded(layer, own, search, bool(journal)))
         if journal:
-            journal.record(index, kept := list(chunks))
-            chunks = iter(kept)
+            journal.record(index, chunks)
+        return chunks
+
+    if journal and journal.finished(0):
+        progress.note("Resuming an interrupted calibration")
+    jobs = (partial(calibrated, index) for index in range(spec.layers))
+    # A thread works on the next layer while this one is written, unless Ctrl-C would have to wait long for it.
+    for chunks in (job() for job in jobs) if journal else in_order(jobs, 1):
         yield from chunks
-        del arrays, seen, layer  # before the next layer is read
     yield from stream_weights([by_name[weight.name] for weight in spec.output_weights()], tensors)
     if journal:
         journal.close()

@@ -39,14 +39,17 @@ def thread_count() -> int:
 
 def in_order(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
     """Like `Executor.map`, but only a few results exist at a time."""
-    with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[T]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    running: deque[Future[T]] = deque()
+    try:
         for job in jobs:
             running.append(pool.submit(job))
             if len(running) > 2 * threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 class _Encoder:

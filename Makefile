@@ -43,10 +43,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# torch's GPU libraries depend on which build of it pip finds, so they stay out of the lock.
+# torch and its GPU libraries depend on which build of it pip finds, so they stay out of the lock.
 lock: .venv/.base
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
-		pyproject.toml | grep -Ev '^(nvidia-|cuda-|triton)' > requirements.lock
+		pyproject.toml | grep -Ev '^(torch=|nvidia-|cuda-|triton)' > requirements.lock
 
 # The schemas and the command reference. A test fails when they are out of date.
 generated: .venv/.base

@@ -1,5 +1,6 @@
 """What the benchmarks share: a timed command with its memory, the models, and a Markdown table."""
 
+import itertools
 import os
 import platform
 import statistics
@@ -28,12 +29,17 @@ class Run:
     output: str
 
 
-def tree_memory(process: psutil.Process) -> int:
-    total = 0
+def family(process: psutil.Process) -> list[psutil.Process]:
     with suppress(psutil.Error):
-        for member in [process, *process.children(recursive=True)]:
-            with suppress(psutil.Error):
-                total += member.memory_info().rss
+        return [process, *process.children(recursive=True)]
+    return []
+
+
+def memory_of(members: Sequence[psutil.Process]) -> int:
+    total = 0
+    for member in members:
+        with suppress(psutil.Error):
+            total += member.memory_info().rss
     return total
 
 
@@ -41,8 +47,11 @@ def timed(*command: object, env: dict[str, str] | None = None) -> Run:
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         start, peak = time.perf_counter(), 0
         process = psutil.Popen(list(map(str, command)), stdout=out, stderr=errors, env=os.environ | (env or {}))
+        ticks, members = itertools.count(), []
         while process.poll() is None:
-            peak = max(peak, tree_memory(process))
+            # Looking for children reads every process's status, which would take cores from the command.
+            members = family(process) if next(ticks) % 10 == 0 else members
+            peak = max(peak, memory_of(members))
             with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
                 process.wait(0.05)
         seconds = time.perf_counter() - start
@@ -61,7 +70,9 @@ def median_of(repeats: int, once: Callable[[], Run]) -> Run:
 def checkpoint(hub_id: str) -> Path:
     """Downloaded and in the page cache, so that no contender pays for that."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
 
+    disable_progress_bars()
     folder = Path(snapshot_download(hub_id, allow_patterns=["*.json", "model.safetensors", "*.txt", "README.md"]))
     with (folder / "model.safetensors").open("rb") as file:
         while file.read(1 << 24):

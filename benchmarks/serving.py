@@ -34,7 +34,7 @@ from ovship.serve.workload import Workload
 PEERS = Path(__file__).with_name("serving_peers.py")
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 PARTS = ("main", "long", "small", "speculative", "embeddings")
-BUSY = Workload(route="completions", clients=16, requests=64)
+BUSY = Workload(route="completions", clients=16, requests=32)
 ALONE = replace(BUSY, clients=1, requests=6)
 LONG = replace(BUSY, requests=16, input_tokens=1024)
 

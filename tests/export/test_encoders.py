@@ -162,3 +162,18 @@ def test_an_export_is_repaired_for_an_older_server(task, tmp_path):
     folder = api.export(repository(task) / task, tmp_path, api.ExportOptions(target="ovms-2025.4")).folder
     read = embeddings if task == "embeddings" else scores
     assert read(folder) == pytest.approx(read(repository(task) / task), abs=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "FacebookAI/xlm-roberta-base",
+        "FacebookAI/roberta-base",
+        "google-bert/bert-base-cased",
+    ],
+)
+def test_real_encoders_with_other_tokenizers_pass_every_check(name, tmp_path):
+    result = api.export(name, tmp_path, api.ExportOptions(weight_format="fp16", route="direct"))
+    assert {check.status for check in result.report.checks} == {"passed"}

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -177,3 +178,20 @@ def test_a_draft_model_is_exported_beside_its_main_model(tiny, tmp_path):
     options = read_graph(result.folder / "graph.pbtxt").options
     assert (options["draft_models_path"], options["enable_prefix_caching"]) == ("./small", False)
     assert {"small/openvino_model.bin", "small/openvino_tokenizer.xml"} < result.report.files.keys()
+
+
+@pytest.mark.parametrize(
+    ("options", "groups"),
+    [({"weight_format": "int4"}, "64"), ({"weight_format": "int4", "target_device": "GPU"}, None), ({}, None)],
+)
+def test_wider_activation_groups_go_only_with_int4_on_the_cpu(options, groups, tiny, tmp_path):
+    folder = api.export(tiny, tmp_path / "out", api.ExportOptions(verify=False, **options)).folder
+    assert read_graph(folder / "graph.pbtxt").plugin_config.get("DYNAMIC_QUANTIZATION_GROUP_SIZE") == groups
+
+
+def test_ir_whose_weights_link_out_of_its_folder_is_refused(tiny_repository, tmp_path):
+    source = shutil.copytree(tiny_repository / "tiny", tmp_path / "source")
+    (source / "openvino_model.bin").rename(tmp_path / "secret")
+    (source / "openvino_model.bin").symlink_to(tmp_path / "secret")
+    with pytest.raises(api.InputError, match="leads out of"):
+        api.export(source, tmp_path / "out")

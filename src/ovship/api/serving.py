@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from ovship import progress
@@ -25,6 +26,11 @@ def locate(what: PathLike, *, store: StoreOptions = StoreOptions()) -> Path:
     path = None if text.startswith(HUB_SCHEME) else find_exported(text, store)
     if path and (holds_models(path) or not any(path.glob("*.safetensors"))):
         return path
+    if find_spec("transformers") is None:
+        raise InputError(
+            f"{text} is not an exported model, and this installation only serves",
+            hint="The engine's image cannot export. Run `ovship export` elsewhere, and mount the result.",
+        )
     with own_repository(str(path or text), ExportOptions(), "served") as exported:
         return exported.config_path.parent
 

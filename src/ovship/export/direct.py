@@ -146,4 +146,6 @@ class DirectRoute(Route):
         from ovship.graph.layerwise import source_logits
 
         self._task.source.fetch(self.weight_files)
-        return source_logits(self._spec if as_written else self._exact, self._tensors, rows, scored)
+        # Beside the error of 4 bits that of bf16 is lost, and it takes half the time.
+        exact = self.recipe.weight_format != "int4" or self.omitted is not None
+        return source_logits(self._spec if as_written else self._exact, self._tensors, rows, scored, exact=exact)

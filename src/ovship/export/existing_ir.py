@@ -76,7 +76,7 @@ class ExistingIrRoute(Route):
         digests = {}
         with progress.task("Copying the weights", self.source_bytes) as advance:
             for name in self.weight_files:
-                if not name.endswith(".bin") and leads_outside(source.path(name), source.folder):
+                if leads_outside(source.path(name), source.folder):
                     raise InputError(f"{name} is a link that leads out of {source.label}")
                 (folder / name).parent.mkdir(exist_ok=True)
                 digests[name] = write_hashed(folder / name, progress.counted(read_chunks(source.path(name)), advance))

@@ -115,7 +115,8 @@ def _plan(source: str, name: str, options: ExportOptions, release: Release) -> _
     if options.draft_source:
         # What sizes the main model is not meant for the draft.
         own = replace(options, max_context=None, max_size=None, pipeline_type=None, task="text_generation")
-        own = replace(own, quality="fast", ratio=None, dataset=None) if options.draft_eagle3 and own.quality else own
+        if options.draft_eagle3 and own.stored_format == "int4" and not own.uses_nncf:
+            own = replace(own, quality="fast", ratio=None, dataset=None)  # it cannot run on text alone
         draft = plan_model(options.draft_source, None, own, release, has_tokenizer=not options.draft_eagle3)
     versions = {"ovship": __version__, "ir-writer": INSTALLED.openvino} | library_versions(release)
     if model.route.name == "optimum" or options.uses_nncf:

@@ -160,8 +160,11 @@ def _for_length(layer: Layer, tokens: int) -> Layer:
     return replace(layer, rotary=switch[1]) if switch and tokens > switch[0] else layer
 
 
-def source_logits(spec: Transformer, tensors: Mapping[str, Values], rows: list[list[int]], scored: int) -> Floats:
-    model = Layerwise(spec, tensors, exact=True)
+def source_logits(
+    spec: Transformer, tensors: Mapping[str, Values], rows: list[list[int]], scored: int, *, exact: bool
+) -> Floats:
+    """If not `exact`, in the CPU's own precision, which may be bf16."""
+    model = Layerwise(spec, tensors, exact=exact)
     x = model.embed(rows)
     for index in range(spec.layers):
         x = model.layer(index, x, model.load_layer(index))[0]

@@ -119,3 +119,8 @@ def test_an_odd_name_stays_text_from_export_to_manifest(name, tiny, tmp_path):
     assert f"/v2/models/{quote(name, safe='')}/ready" in text
     api.pull("r.example/m@" + api.list_images(store=store)[0].digest, tmp_path / "out", store=store)
     assert read_report(tmp_path / "out" / name).name == name
+
+
+def test_a_name_that_the_output_cannot_encode_does_not_end_the_run(tiny, tmp_path):
+    done = ovship("export", tiny, "--name", "模型", "--no-verify", cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"})
+    assert "Exported \\u6a21\\u578b" in done.stdout

@@ -118,12 +118,14 @@ def test_verify_measures_any_format_against_a_source(tiny, tiny_repository):
 
 
 def test_a_dataset_is_read_as_people_save_it(tmp_path):
-    lines = ['"one"', "", '{"Text": "two"}', '{"messages": [{"role": "user", "content": "three"}]}']
+    lines = ['"one"', "", '{"Text": "two"}', '{"messages": [{"role": "User", "content": "three"}]}']
     (path := tmp_path / "data.JSONL").write_text("\ufeff" + "\n".join(lines) + "\n\n", newline="\r\n")
     assert sorted(samples.read_dataset(path), key=str) == [[{"role": "user", "content": "three"}], "one", "two"]
     path.write_text('"one"\n{"prompt": 1}')
     with pytest.raises(api.InputError, match="line 2 of"):
         samples.read_dataset(path)
+    (path := tmp_path / "data.json").write_text('[\n"one",\n{"text": "two"}\n]')
+    assert sorted(samples.read_dataset(path)) == ["one", "two"]
     (path := tmp_path / "data.txt").write_text("\ufeff\none\n  two\n \n\nthree\n", newline="\r\n")
     assert sorted(samples.read_dataset(path)) == ["one\n  two", "three"]
 

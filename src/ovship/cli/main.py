@@ -1,5 +1,6 @@
 """The `ovship` command: every expected failure ends here as one message and an exit status."""
 
+import io
 import os
 import signal
 import sys
@@ -63,6 +64,9 @@ def _run(arguments: list[str]) -> OvshipError | None:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    # A pipe on Windows has a narrow encoding, and a name that it lacks must not end the run.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # numpy's idle threads would spin on the cores that OpenVINO's need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
     # A cancelled CI job gets the same clean-up as Ctrl-C.

@@ -30,8 +30,7 @@ def _built_in(name: str) -> list[Sample]:
     ]
 
 
-def _from_json_line(line: str, label: str) -> Sample:
-    value = parse_json(line, label)
+def _from_json(value: object, label: str) -> Sample:
     if isinstance(value, dict):
         fields = {key.lower(): item for key, item in value.items()}
         value = fields.get("messages") or fields.get("text")
@@ -41,7 +40,7 @@ def _from_json_line(line: str, label: str) -> Sample:
     if turns and all(
         isinstance(t, dict) and all(isinstance(t.get(k), str) for k in ("role", "content")) for t in turns
     ):
-        return [{"role": turn["role"], "content": turn["content"]} for turn in turns]
+        return [{"role": turn["role"].strip().lower(), "content": turn["content"]} for turn in turns]
     raise InputError(f'{label} must be a string, or an object with "text" or with "messages" of role and content')
 
 
@@ -49,9 +48,15 @@ def read_dataset(path: Path) -> list[Sample]:
     """Paragraphs of a text, or lines of JSON. Of a large file, samples from all over it."""
     text = read_text(path)
     found: list[Sample]
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        lines = enumerate(text.split("\n"), 1)
-        found = [_from_json_line(line, f"line {number} of {path}") for number, line in lines if line.strip()]
+    if (
+        path.suffix.lower() == ".json"
+        and text.lstrip().startswith("[")
+        and isinstance(items := parse_json(text, path), list)
+    ):
+        found = [_from_json(item, f"item {number} of {path}") for number, item in enumerate(items, 1)]
+    elif path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        lines = {f"line {number} of {path}": line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+        found = [_from_json(parse_json(line, label), label) for label, line in lines.items()]
     else:
         found = [paragraph.strip("\n") for paragraph in re.split(r"\n\s*\n", text.strip())]
     pieces: list[Sample] = []

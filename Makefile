@@ -27,8 +27,9 @@ demo: .venv/.base
 	$(BIN)/ovship build HuggingFaceTB/SmolLM2-135M-Instruct -t smol:demo
 	$(BIN)/ovship run oci://smol:demo "What is the capital of France?"
 
+# Two workers share the cores, so idle threads must not spin.
 test: .venv/.dev
-	$(BIN)/pytest
+	OPENBLAS_THREAD_TIMEOUT=10 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: .venv/.dev .venv-peer/.ready
 	$(BIN)/pytest -m slow

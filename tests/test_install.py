@@ -38,7 +38,7 @@ def test_an_installation_does_the_main_job(installer, origin, extra, python, tin
         call(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)
         url = next(tmp_path.glob("*.whl")).as_uri()
     else:
-        url = f"git+{ROOT.as_uri()}@{call(program('git'), '-C', ROOT, 'rev-parse', 'HEAD').strip()}"
+        url = f"git+file://localhost{ROOT}@{call(program('git'), '-C', ROOT, 'rev-parse', 'HEAD').strip()}"
     if installer == "pip":
         call(found.stdout.strip(), "-m", "venv", tmp_path)
         call(tmp_path / "bin" / "pip", "install", f"ovship{extra} @ {url}")

@@ -31,8 +31,7 @@ def accuracy(sizes: list[str], work: Path) -> None:
         times.append([f"`plan` {size}", f"{run.seconds:.2f} s"])
         for row in plan["formats"]:
             folder, name = work / "models" / "m", row["weight_format"]
-            # Calibration changes no size.
-            options = ["--weight-format", name, *(["--quality", "fast"] if name == "int4" else [])]
+            options = ["--weight-format", name]
             options += ["--cache-size", plan["cache_size_gb"], "--name", "m", "--no-verify"]
             export = timed(*OVSHIP, "export", MODELS[size], "-o", folder.parent, *options)
             size_bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

@@ -28,10 +28,12 @@ def test_each_quality_beats_the_one_before_on_a_real_model(tmp_path):
 
     tokenizer = AutoTokenizer.from_pretrained(SMOL)
     ids = np.array([tokenizer(text[:3000]).input_ids[:192] for text in training_text() if len(text) > 3000][:3])
-    expected, errors = reference_logits(SMOL, ids), {}
+    expected, errors, sizes = reference_logits(SMOL, ids), {}, {}
     for quality in ("fast", "balanced", "best"):
         folder = int4(SMOL, tmp_path / quality, quality=quality).folder
         errors[quality] = kl(expected, stateful_logits(folder, ids)).mean()
+        sizes[quality] = (folder / "openvino_model.bin").stat().st_size
+    assert sizes["fast"] < sizes["balanced"] == sizes["best"] < 1.03 * sizes["fast"]
     assert errors["balanced"] < 0.7 * errors["fast"]
     assert errors["best"] < min(0.5 * errors["fast"], errors["balanced"])
 
@@ -41,6 +43,7 @@ def test_channel_scales_alone_do_not_change_what_a_family_computes(family, tmp_p
     from ovship.graph.storage import StoredWeight
 
     monkeypatch.setattr(recipe.Recipe, "store", lambda _, w: StoredWeight(w, "f32" if w.role == "vector" else "f16"))
+    monkeypatch.setattr(recipe, "_NEARLY_FREE", 0)
     checkpoint = make_checkpoint(tmp_path / family, family, **FAMILIES[family])
     scaled, plain = (int4(checkpoint, tmp_path / quality, quality=quality).folder for quality in ("balanced", "fast"))
     assert (scaled / "openvino_model.bin").read_bytes() != (plain / "openvino_model.bin").read_bytes()

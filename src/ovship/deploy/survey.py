@@ -14,7 +14,7 @@ from ovship.export.tasks import detect_task
 from ovship.files import read_json
 from ovship.graph.families import architecture_of, describe, output_of
 from ovship.graph.spec import Transformer
-from ovship.quantize.recipe import WHOLE_ROW, Recipe, fit_group_size
+from ovship.quantize.recipe import WHOLE_ROW, Recipe, fit_group_size, with_wide_values
 from ovship.sizing.headers import TensorHeader, read_headers
 from ovship.sizing.model import TEXT_GENERATION, Footprint, footprint_of
 from ovship.sizing.quantities import parse_memory
@@ -121,7 +121,10 @@ def _direct(spec: Transformer, label: str, task: str, options: ExportOptions) ->
             if options.stored_format == name or requested:
                 raise
             continue  # its widths rule out int4, which nobody asked for
-        footprints[name] = replace(footprint_of(spec, list(map(recipe.store, weights))), task=task)
+        stored = list(map(recipe.store, weights))
+        if name == "int4" and spec.causal and options.may_widen_values:
+            stored = with_wide_values(stored)
+        footprints[name] = replace(footprint_of(spec, stored), task=task)
     return footprints
 
 

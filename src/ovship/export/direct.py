@@ -25,7 +25,7 @@ from ovship.graph.storage import StoredWeight
 from ovship.graph.tensors import match_tensors, require_same_names
 from ovship.progress import human_bytes
 from ovship.quantize import samples
-from ovship.quantize.recipe import Recipe, fit_group_size
+from ovship.quantize.recipe import Recipe, fit_group_size, with_wide_values
 from ovship.sizing.model import Footprint, footprint_of
 from ovship.tokenizer.convert import Conversion
 
@@ -78,6 +78,8 @@ class DirectRoute(Route):
         require_same_names(self._spec, tensor_names(source), source.label)
         weight_format = "fp16" if recipe.nncf is not None else recipe.weight_format
         self._stored = list(map(Recipe(weight_format, bool(recipe.sym), self.recipe.group_size).store, weights))
+        if weight_format == "int4" and self._spec.causal and options.may_widen_values:
+            self._stored = with_wide_values(self._stored)
         self.footprint = self._footprint(self._stored)
         if recipe.max_bytes and (least := self.footprint.weights_bytes + _CONSTANTS_BYTES) > recipe.max_bytes:
             raise InputError(f"--max-size is below the {human_bytes(least)} that {source.label} takes at int4")

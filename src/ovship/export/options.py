@@ -126,6 +126,11 @@ class ExportOptions:
     def uses_nncf(self) -> bool:
         return self.stored_format in NNCF_FORMATS or bool(self.nncf_settings)
 
+    @property
+    def may_widen_values(self) -> bool:
+        """Calibrated int4 spends a few bytes of its own, unless the options say how many bits to use."""
+        return not (self.quality == "fast" or self.max_size or self.ratio is not None or self.for_npu or self.uses_nncf)
+
     def changed(self) -> set[str]:
         return {field.name for field in fields(self) if getattr(self, field.name) != field.default}
 

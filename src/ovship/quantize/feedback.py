@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from ovship.checkpoint.values import Floats
 from ovship.quantize.kernels import level_range
 
-# A few thousand tokens overstate how inputs move together, so their products count for less than their energy.
-DAMPING = 0.1
+# Few tokens overstate how inputs move together, and the more so the more inputs there are. Feedback that trusts
+# them fits the samples and harms other text, so each input's own energy is raised by this much of their ratio.
+_DAMPING = 0.75
 _BLOCK = 64
 
 
@@ -28,8 +29,8 @@ class Feedback:
         order = np.argsort(-energy, kind="stable")
         # Factored from the last column back, which gives the shares with no inverse.
         backwards = np.take(inputs, order[::-1], axis=1)
-        products = backwards.T @ backwards
-        products[np.diag_indices_from(products)] += DAMPING * (energy[order[::-1]] + np.median(energy) * 0.1) + 1e-12
+        products, damping = backwards.T @ backwards, _DAMPING * inputs.shape[1] / len(inputs)
+        products[np.diag_indices_from(products)] += damping * (energy[order[::-1]] + np.median(energy) * 0.1) + 1e-12
         lower = _cholesky(products)
         lower /= np.diagonal(lower).copy()
         return cls(order, np.ascontiguousarray(lower[::-1, ::-1].T))

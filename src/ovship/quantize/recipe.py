@@ -9,6 +9,7 @@ from ovship.graph.storage import StoredWeight
 
 WHOLE_ROW = -1
 _GROUP_SIZES = (128, 64, 32, 16)
+_NEARLY_FREE = 1.025
 
 
 @dataclass(frozen=True)
@@ -51,3 +52,13 @@ def fit_widths(widths: Sequence[int], requested: int | None, label: str) -> int:
             hint=f"Leave out --group-size, or use one of {choices} (-1 is a scale per row).",
         )
     return requested
+
+
+def with_wide_values(stored: Sequence[StoredWeight]) -> list[StoredWeight]:
+    """8 bits for attention's values, if that is nearly free. Where heads share them, they are few and sensitive."""
+    wider = [
+        StoredWeight(each.weight, f"{each.element_type[0]}8") if each.weight.name.endswith("v_proj.weight") else each
+        for each in stored
+    ]
+    growth = sum(each.size for each in wider) / sum(each.size for each in stored)
+    return wider if growth <= _NEARLY_FREE else list(stored)

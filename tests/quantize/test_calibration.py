@@ -43,9 +43,10 @@ def test_channel_scales_alone_do_not_change_what_a_family_computes(family, tmp_p
     from ovship.graph.storage import StoredWeight
 
     monkeypatch.setattr(recipe.Recipe, "store", lambda _, w: StoredWeight(w, "f32" if w.role == "vector" else "f16"))
-    monkeypatch.setattr(recipe, "_NEARLY_FREE", 0)
     checkpoint = make_checkpoint(tmp_path / family, family, **FAMILIES[family])
-    scaled, plain = (int4(checkpoint, tmp_path / quality, quality=quality).folder for quality in ("balanced", "fast"))
+    scaled, plain = (
+        int4(checkpoint, tmp_path / quality, quality=quality, ratio=1).folder for quality in ("balanced", "fast")
+    )
     assert (scaled / "openvino_model.bin").read_bytes() != (plain / "openvino_model.bin").read_bytes()
     ids = random_ids(1, 40)
     assert kl(stateful_logits(plain, ids), stateful_logits(scaled, ids)).mean() < 1e-5

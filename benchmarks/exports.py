@@ -7,6 +7,8 @@ from pathlib import Path
 
 from measure import OVSHIP, PEER_BIN, Run, timed
 
+from ovship import places
+
 
 def _fresh(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
@@ -16,6 +18,8 @@ def _fresh(folder: Path) -> None:
 def ours(source: object, folder: Path, *options: object) -> Run:
     """The model is then in `folder / "model"`."""
     _fresh(folder)
+    # A first export of a folder reads its files to name their revision, and later ones remember that.
+    shutil.rmtree(places.home() / "hashes", ignore_errors=True)
     return timed(*OVSHIP, "export", source, "-o", folder, "--name", "model", *options)
 
 

@@ -35,7 +35,10 @@ def test_the_shell_completes_commands_and_options():
 
     assert completions("ovship", "expo") == ["export"]
     assert completions("ovship", "export", "--weight-format", "int") == ["int8", "int4"]
-    assert "_OVSHIP_COMPLETE" in ovship("--show-completion", "bash").stdout
+    # The script is for the shell that runs the command. `exit` keeps that from replacing itself with it.
+    under = '"$0" "$@"; exit $?'
+    assert "_OVSHIP_COMPLETE" in ovship("--show-completion", prefix=("bash", "-c", under)).stdout
+    assert "sh not supported" in ovship("--show-completion", prefix=("sh", "-c", under), status=1).stderr
 
 
 def test_the_wheel_carries_templates_and_schemas_and_needs_no_torch(tmp_path):

@@ -29,7 +29,7 @@ def choice(source=LLAMA_8B, *, context=None, concurrency=None, **options):
 def test_an_8b_config_is_recommended_int4_in_8_gib():
     result = ovship_json("plan", LLAMA_8B, "--memory", "8Gi")
     assert (result["route"], result["download_bytes"]) == ("direct", 0)
-    assert (result["recommended"]["weight_format"], result["recommended"]["cache_size_gb"]) == ("int4", 2)
+    assert (result["recommended"]["weight_format"], result["recommended"]["cache_size_gb"]) == ("int4", 1)
     fp16, int8, int4 = result["formats"]
     assert [row["fits"] for row in (fp16, int8, int4)] == [False, False, True]
     assert fp16["largest_layer_bytes"] == pytest.approx(2 * 8_030_261_248, rel=1e-4)
@@ -39,19 +39,19 @@ def test_fp16_in_8_gib_exits_1_with_the_numbers():
     message = refusal("plan", LLAMA_8B, "--memory", "8Gi", "--weight-format", "fp16", status=1)
     assert "GiB weights, 1.00 GiB KV cache" in message
     assert "there is 8.00 GiB" in message
-    assert "--weight-format int4 --cache-size 2 fits" in message
+    assert "--weight-format int4 --cache-size 1 fits" in message
 
 
 def test_the_choice_follows_the_memory_and_the_load():
     assert choice() == choice(memory="64Gi") == (("int8", 2), None)
-    assert choice(memory="7Gi") == (("int4", 1), None)
+    assert choice(memory="8Gi") == (("int4", 1), None)
     assert choice(memory="16Gi", context=8192, concurrency=16) == (("int4", 10), None)
     assert choice(memory="64Gi", weight_format="fp16", cache_size=8) == (("fp16", 8), None)
     recommended, problem = choice(memory="4Gi")
     assert (recommended, problem.exit_status) == (None, 1)
     # A load that was asked for is not quietly cut.
     recommended, problem = choice(memory="8Gi", context=8192, concurrency=16)
-    assert recommended == ("int4", 2)
+    assert recommended == ("int4", 1)
     assert "holds fewer tokens" in problem.hint
 
 
@@ -71,7 +71,7 @@ def test_bad_questions_are_named(asked, message):
 
 
 def test_the_table_is_for_the_cache_that_is_recommended():
-    result = plan(LLAMA_8B, api.ExportOptions(memory="7Gi"))
+    result = plan(LLAMA_8B, api.ExportOptions(memory="8Gi"))
     assert (result.cache_size_gb, result.load.concurrency, row_of(result, "int4").fits) == (1, 3, True)
 
 
@@ -98,7 +98,7 @@ def test_a_device_gives_the_budget(monkeypatch):
 
 def test_auto_follows_the_plan_and_a_memory_alone_keeps_the_format():
     chosen = fitted(LLAMA_8B, api.ExportOptions(weight_format="auto", memory="8Gi", quality="fast"))
-    assert (chosen.weight_format, chosen.cache_size, chosen.quality) == ("int4", 2, "fast")
+    assert (chosen.weight_format, chosen.cache_size, chosen.quality) == ("int4", 1, "fast")
     chosen = fitted(LLAMA_8B, api.ExportOptions(weight_format="auto", memory="32Gi", quality="fast"))
     assert (chosen.weight_format, chosen.quality) == ("int8", None)
     with pytest.raises(OvshipError, match="as int8 it needs"):

@@ -116,6 +116,17 @@ def test_an_archive_is_both_dockers_and_ocis_and_replaces_only_an_archive(store,
         assert (tmp_path / "mine.tar").read_bytes() == content
 
 
+def test_what_a_killed_save_left_is_cleared_by_the_next(store, tmp_path):
+    api.pack(small_model(tmp_path / "source"), "m:1", api.ImageOptions(base="host"), store=store)
+    (folder := tmp_path / "out").mkdir()
+    with subprocess.Popen(["true"]) as ended:
+        pass
+    left, in_use = (folder / f".ovship-{pid}.tar" for pid in (ended.pid, os.getppid()))
+    left.touch(), in_use.touch()
+    images.save("m:1", folder / "m.tar", store=store)
+    assert set(folder.iterdir()) == {folder / "m.tar", in_use}
+
+
 def test_a_modelpack_has_a_layer_for_each_file(registry, store, tiny_repository, tmp_path):
     tag = f"{registry}/modelpack:1"
     api.pack(tiny_repository, tag, api.ImageOptions(format="modelpack"), store=store, push=True)

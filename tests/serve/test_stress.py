@@ -153,14 +153,15 @@ def mixed_request(url, seed, ask):
                 with connection.getresponse() as response:
                     response.readline()
         return fate
-    with sent(
-        url, chance.choice(MALFORMED) if fate == "malformed" else body | {"stream": fate == "streamed"}
-    ) as connection:
-        response = connection.getresponse()
-        data = response.read().decode()
-    if response.status == 429:
-        return "busy"
-    assert response.status == (400 if fate == "malformed" else 200), data
+    body = chance.choice(MALFORMED) if fate == "malformed" else body | {"stream": fate == "streamed"}
+
+    def answered():
+        with sent(url, body) as connection:
+            response = connection.getresponse()
+            return response.status != 429 and (response.status, response.read().decode())
+
+    status, data = wait_until(answered)
+    assert status == (400 if fate == "malformed" else 200), data
     if fate == "streamed":
         *events, last, _ = data.split("\n\n")
         assert last == "data: [DONE]"
@@ -172,16 +173,40 @@ def mixed_request(url, seed, ask):
     return fate
 
 
+def memory_of(process):
+    server = psutil.Process(process.pid)
+    return sum(each.memory_info().rss for each in (server, *server.children()))
+
+
+def ask_in_many_shapes(url, count):
+    """The runtime compiles kernels for each new number of tokens in a step."""
+    client = client_of(url)
+    model = client.models.list().data[0].id
+    for length in range(1, count + 1):
+        tokens = random.Random(length).choices(range(10, 200), k=length)
+        requests.post(
+            f"{url}/v3/completions", json={"model": model, "prompt": tokens, "max_tokens": 1}
+        ).raise_for_status()
+
+
+def test_memory_does_not_grow_with_the_number_of_prompt_lengths(scripted):
+    with serving(scripted, "--cache-tokens", 1024) as (url, process):
+        before = memory_of(process)
+        ask_in_many_shapes(url, 256)
+        # With the runtime's own limits it is 400 MB.
+        assert memory_of(process) - before < 100_000_000
+
+
 def check_under_load(arguments, ask):
     with serving(*arguments, "--max-requests", 56) as (url, process), ThreadPoolExecutor(64) as pool:
-        server = psutil.Process(process.pid)
+        ask_in_many_shapes(url, 256)  # fills the cache of kernels, which is bounded
         fates, memory = Counter(), []
         for start in range(0, 2000, 500):
             fates.update(pool.map(lambda seed: mixed_request(url, seed, ask), range(start, start + 500)))
             wait_until(lambda: is_idle(url))
-            memory.append(sum(each.memory_info().rss for each in (server, *server.children())))
+            memory.append(memory_of(process))
         assert 600 < fates["dropped"] < 730
-        assert min(fates["plain"], fates["streamed"], fates["malformed"]) > 20, fates
+        assert min(fates["plain"], fates["streamed"], fates["malformed"]) > 150, fates
         assert memory[-1] < memory[1] * 1.05, memory
         assert metric(url, "kv_cache_usage_ratio") == metric(url, "requests_total", status="500") == 0
         assert status_of(url, "/v2/health/ready") == 200

@@ -11,7 +11,7 @@ from ovship.sizing.exporting import export_memory, require_export_memory
 from ovship.sizing.model import CACHE_BLOCK_TOKENS, GIB, Footprint
 from ovship.sizing.quantities import MIB, parse_memory, quantity
 from ovship.sizing.served import read_served, served_annotation
-from ovship.sizing.serving import best_fit, cache_that_fits, footprint_of_folder, serving_memory, what_would_fit
+from ovship.sizing.serving import best_fit, footprint_of_folder, serving_memory, what_would_fit
 
 FP16_8B = Footprint(
     16 * 10**9, [(8, 128)] * 64, 8192, 128_256, weight_format="fp16", largest_layer_parameters=2 * 10**8
@@ -35,7 +35,7 @@ def test_a_quantity_is_rounded_up_by_less_than_a_mebibyte(count):
 def test_a_fit_fits_and_is_found_if_there_is_one(budget, cache_gb, device):
     footprints = {"int8": Footprint(8 * 10**9, [], 1), "int4": Footprint(47 * 10**8, [], 1)}
     fit = best_fit(footprints, budget, cache_gb, device, least_cache_gb=1)
-    assert bool(fit) == (cache_that_fits(footprints["int4"], budget, device) >= GIB)
+    assert bool(fit) == (serving_memory(footprints["int4"], GIB, device).needed <= budget)
     if fit:
         assert 1 <= fit.cache_gb <= cache_gb
         assert serving_memory(footprints[fit.weight_format], fit.cache_gb * GIB, device).needed <= budget

@@ -115,7 +115,7 @@ class MockRegistry:
             201, headers={"OCI-Subject": document["subject"]["digest"]} if "subject" in document else {}
         )
 
-    def _referrers(self, request, repository, digest, _):
+    def _referrers(self, request, repository, digest, query):
         documents = [
             (name, len(text), json.loads(text)) for (own, name), text in self.manifests.items() if own == repository
         ]
@@ -124,7 +124,9 @@ class MockRegistry:
             for name, size, document in documents
             if document.get("subject", {}).get("digest") == digest
         ]
-        request.reply(200, {"schemaVersion": 2, "manifests": found})
+        # The first page is empty, so only a client that follows the link finds anything.
+        link = {} if query else {"Link": f'</v2/{repository}/referrers/{digest}?page=2>; rel="next"'}
+        request.reply(200, {"schemaVersion": 2, "manifests": found if query else []}, headers=link)
 
     def _tags(self, request, repository, *_):
         tags = [name for own, name in self.manifests if own == repository and ":" not in name]

@@ -25,3 +25,9 @@ def sliding_window_of(config: Mapping[str, Any]) -> int | None:
 
 def has_experts(config: Mapping[str, Any]) -> bool:
     return any(language_config(config).get(name) for name in ("num_local_experts", "num_experts", "n_routed_experts"))
+
+
+def source_bits(config: Mapping[str, Any]) -> int:
+    """Of each weight, for files that have no header to say."""
+    config = language_config(config)
+    return 16 if "16" in str(config.get("dtype") or config.get("torch_dtype")) else 32

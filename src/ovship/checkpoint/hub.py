@@ -17,6 +17,7 @@ from huggingface_hub import (
 from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from ovship import progress
+from ovship.checkpoint.tensors import TensorHeader
 from ovship.errors import InputError, OvshipError
 
 _ACCESS_HINT = "If it is private or gated, ask for access on its page and set HF_TOKEN."
@@ -47,10 +48,18 @@ def _cached_snapshot(hub_id: str, revision: str | None) -> Path | None:
     return next((Path(path).parent for path in found if isinstance(path, str)), None)
 
 
-def tensor_names(hub_id: str, commit: str, file: str) -> list[str]:
-    """From the file's header alone."""
+def read_header(hub_id: str, commit: str, file: str) -> list[TensorHeader]:
     with _explained(hub_id, commit):
-        return list(parse_safetensors_file_metadata(hub_id, file, revision=commit).tensors)
+        try:
+            header = parse_safetensors_file_metadata(hub_id, file, revision=commit, timeout=_TIMEOUT_SECONDS)
+        except errors.SafetensorsParsingError:
+            raise InputError(f"{hub_id}: {file} is damaged: it does not start with a safetensors header") from None
+        except errors.RemoteEntryNotFoundError:
+            raise InputError(f"{hub_id}: {file} is missing") from None
+    return [
+        TensorHeader(name, tensor.dtype, tuple(tensor.shape), tensor.data_offsets[1] - tensor.data_offsets[0])
+        for name, tensor in header.tensors.items()
+    ]
 
 
 def download(hub_id: str, commit: str, names: Sequence[str], size: int) -> None:

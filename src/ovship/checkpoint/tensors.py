@@ -18,13 +18,17 @@ _AGAIN = "Download or copy the file again."
 
 
 @dataclass(frozen=True)
-class StoredTensor:
+class TensorHeader:
     name: str
     dtype: str
     shape: tuple[int, ...]
+    size: int
+
+
+@dataclass(frozen=True)
+class StoredTensor(TensorHeader):
     path: Path
     offset: int
-    size: int
 
     @property
     def label(self) -> str:
@@ -49,18 +53,6 @@ def shard_names(source: Source) -> list[str]:
     if any(name.endswith((".bin", ".pt", ".pth")) for name in source.files):
         raise UnsupportedModelError(f"{source.label} has only pickled weights, and the direct route reads safetensors")
     raise InputError(f"{source.label} has no weights: neither {SINGLE_FILE} nor {INDEX_FILE} is there")
-
-
-def tensor_names(source: Source) -> list[str]:
-    """Without downloading any weights."""
-    shards = shard_names(source)
-    if not source.hub_id or all((source.folder / name).is_file() for name in shards):
-        return list(read_tensors([source.path(name) for name in shards]))
-    if shards != [SINGLE_FILE]:
-        return list(read_json(source.path(INDEX_FILE))["weight_map"])
-    from ovship.checkpoint import hub
-
-    return hub.tensor_names(source.hub_id, str(source.commit), SINGLE_FILE)
 
 
 def _is_plain_name(name: object) -> bool:
@@ -115,4 +107,4 @@ def _parse_entry(name: str, entry: dict[str, list[int]], path: Path, data_start:
         raise ValueError(f"{name} has an impossible shape or place")
     if dtype in FLOAT_BYTES and math.prod(shape) * FLOAT_BYTES[dtype] != end - begin:
         raise ValueError(f"the size of {name} does not match its shape")
-    return StoredTensor(name, dtype, shape, path, data_start + begin, end - begin)
+    return StoredTensor(name, dtype, shape, end - begin, path, data_start + begin)

@@ -1,6 +1,6 @@
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,36 +11,14 @@ from ovship.api import builds
 from ovship.api.builds import BuildOutcome
 from ovship.cli.image_lines import image_lines, next_command, step_after_making
 from ovship.cli.job_files import append_summary, require_writable, write_lines
+from ovship.cli.job_options import JobOptions
 from ovship.cli.manifests import manifests
-from ovship.cli.options import GROUPS, Push
+from ovship.cli.options import Push
 from ovship.cli.output import Output
-from ovship.cli.panels import panel
 from ovship.cli.plan import plan
 from ovship.cli.summaries import model_lines
 from ovship.deploy.options import BuildRuntime
 from ovship.errors import InputError, OvshipError
-
-_file, _job = map(panel, ("Build file", "CI"))
-
-
-@dataclass(frozen=True, kw_only=True)
-class JobOptions:
-    file: Path | None = None
-    only: list[str] | None = None
-    list_names: bool = False
-    digest_file: Path | None = None
-    summary: Path | None = None
-
-
-GROUPS[JobOptions] = {
-    "file": _file("Build the models of this ovship.yaml. Other options beat its values.", "--file", "-f"),
-    "only": _file("Just this model, by name or by position from 0. Repeat it for several.", metavar="NAME"),
-    "list_names": _file("Check the file and print its models' names.", "--list"),
-    "digest_file": _job("Write the digest here; with -f, a line of REF@DIGEST for each tag.", metavar="FILE"),
-    "summary": typer.Option(
-        help="Append a Markdown table.", metavar="FILE", envvar="GITHUB_STEP_SUMMARY", rich_help_panel="CI"
-    ),
-}
 
 
 def build(

@@ -59,7 +59,11 @@ def _run(arguments: list[str]) -> OvshipError | None:
         )
     except KeyboardInterrupt:
         status = _INTERRUPTED
-    return _Interrupted("interrupted") if status == _INTERRUPTED else None
+    if status == _INTERRUPTED:
+        return _Interrupted("interrupted")
+    if status:
+        sys.exit(status)  # typer's own failure, such as a shell that it cannot complete for, which it has explained
+    return None
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -8,11 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
+from ovship.cli.deploy_options import DEPLOY_GROUPS
 from ovship.cli.export_options import EXPORT_GROUPS
 from ovship.cli.image_options import IMAGE_GROUPS
+from ovship.cli.job_options import JOB_GROUPS
 from ovship.cli.output import Output
 
-GROUPS = EXPORT_GROUPS | IMAGE_GROUPS
+GROUPS = EXPORT_GROUPS | IMAGE_GROUPS | DEPLOY_GROUPS | JOB_GROUPS
 
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help="org/name, hf://org/name, or a folder.")]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="An image reference, with or without oci://.")]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ovship.deploy.survey import Survey, survey
 from ovship.errors import InputError, OvshipError
 from ovship.export.options import ExportOptions
+from ovship.graph.families import architecture_of
 from ovship.oci.limits import LayerLimit
 from ovship.progress import human_bytes
 from ovship.sizing.exporting import export_memory
@@ -120,7 +121,7 @@ def _row(name: str, footprint: Footprint, models: list[Survey], load: Load | Non
     per_token = footprint.kv_bytes_per_token(options.kv_cache_precision)
     used = min(question.cache_gb * GIB, per_token * load.cache_tokens) if load else 0
     running = min(load.concurrency, question.sequences) if load else 1
-    at_load = serving_memory(footprint, used, question.device, running).needed
+    at_load = serving_memory(footprint, used, question.device, running, kernels=0).needed
     limit = question.asked(name, footprint).memory.needed
     own_weights = model.footprints[name].weights_bytes
     size = model.folder_bytes(name) + footprint.weights_bytes - own_weights
@@ -192,7 +193,7 @@ def make_plan(
         load, question = replace(load, concurrency=min(load.concurrency, held)), replace(question, cache_gb=cache_gb)
     return Plan(
         source=model.label,
-        architecture=model.architecture,
+        architecture=architecture_of(model.config),
         task=first.task,
         route=model.route,
         device=options.device,

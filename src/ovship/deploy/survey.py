@@ -4,31 +4,31 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ovship.checkpoint.config import language_config
+from ovship.checkpoint.config import language_config, source_bits
+from ovship.checkpoint.headers import read_headers
 from ovship.checkpoint.source import hub_id_of, open_source
+from ovship.checkpoint.tensors import TensorHeader
 from ovship.deploy.options import without_low_bit_options
 from ovship.errors import InputError, UnsupportedModelError
 from ovship.export.model import PlannedModel, plan_model
 from ovship.export.options import NNCF_FORMATS, ExportOptions
+from ovship.export.recipes import recipe_for, storage_of, usable_formats
 from ovship.export.tasks import detect_task
 from ovship.files import read_json
-from ovship.graph.families import architecture_of, describe, output_of
+from ovship.graph.families import describe, output_of
 from ovship.graph.spec import Transformer
-from ovship.quantize.recipe import WHOLE_ROW, Recipe, fit_group_size, with_wide_values
-from ovship.sizing.headers import TensorHeader, read_headers
-from ovship.sizing.model import TEXT_GENERATION, Footprint, footprint_of
+from ovship.sizing.model import Footprint, footprint_of
 from ovship.sizing.quantities import parse_memory
 from ovship.sizing.unconverted import count_of, footprint_of_headers, layers_of
 from ovship.targets.releases import find_release
 
-FORMATS = ("fp16", "int8", "int4")
 _CONFIG = "config.json"
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth", ".xml")
 # tokenizer.json, and the tokenizer and detokenizer that are converted from it.
 _TOKENIZER_BYTES_PER_TOKEN = 95
 # An encoder has no detokenizer, and WordPiece no merges. Other kinds show in the size of tokenizer.json.
-_ENCODER_TOKENIZER_BYTES_PER_TOKEN = 42
-_ENCODER_TOKENIZER_COPIES = 1.3
+_ENCODER_TOKENIZER_BYTES_PER_TOKEN = 31
+_ENCODER_TOKENIZER_COPIES = 1.6
 _XML_BYTES_PER_LAYER = {"fp16": 57_000, "int8": 75_000, "int4": 82_000}
 # A scale for each 32 weights, where ours has one for each row or each 128.
 _NNCF_SIZES = {"mxfp8": ("int8", 1.03), "mxfp4": ("int4", 1.03)}
@@ -45,10 +45,6 @@ class Survey:
     download_bytes: int = 0
     """Of the weights that are not on this machine yet."""
     tokenizer_bytes: int = 0
-
-    @property
-    def architecture(self) -> str:
-        return str(self.config.get("_class_name") or architecture_of(self.config))
 
     def folder_bytes(self, weight_format: str) -> int:
         footprint = self.footprints[weight_format]
@@ -104,26 +100,16 @@ def _of_config_alone(text: str, revision: str | None, options: ExportOptions) ->
     return Survey(source.label, config, route, footprints, 2 * sum(weight.count for weight in spec.weights()))
 
 
-def _formats(task: str, options: ExportOptions) -> tuple[tuple[str, ...], bool, int | None]:
-    """With whether they are symmetric, and the group size that was asked for."""
-    if options.for_npu and task == TEXT_GENERATION:
-        return ("int4",), True, options.group_size or WHOLE_ROW
-    return FORMATS, options.sym, options.group_size
-
-
 def _direct(spec: Transformer, label: str, task: str, options: ExportOptions) -> dict[str, Footprint]:
-    formats, sym, requested = _formats(task, options)
-    weights, footprints = spec.weights(), {}
-    for name in formats:
+    footprints = {}
+    for name in usable_formats(options, task):
+        asked = recipe_for(name, options, task)
         try:
-            recipe = Recipe(name, sym, fit_group_size(weights, requested, label) if name == "int4" else None)
+            _, stored = storage_of(spec, asked, options, label)
         except InputError:
-            if options.stored_format == name or requested:
+            if options.stored_format == name or asked.group_size:
                 raise
             continue  # its widths rule out int4, which nobody asked for
-        stored = list(map(recipe.store, weights))
-        if name == "int4" and spec.causal and options.may_widen_values:
-            stored = with_wide_values(stored)
         footprints[name] = replace(footprint_of(spec, stored), task=task)
     return footprints
 
@@ -132,14 +118,13 @@ def _optimum(model: PlannedModel, options: ExportOptions) -> dict[str, Footprint
     source, config, files = model.source, model.setup.config, model.route.weight_files
     tensors = read_headers(source, [name for name in files if name.endswith(".safetensors")])
     # A pickle has no header, so its size stands for one matrix.
-    value_bytes = 2 if "16" in str(config.get("dtype") or config.get("torch_dtype")) else 4
+    value_bytes = source_bits(config) // 8
     for name in (name for name in files if name.endswith((".bin", ".pth"))):
         size = source.size(name)
         tensors.append(TensorHeader(name, "F32", (size // value_bytes // _ROW, _ROW), size))
-    formats, sym, group_size = _formats(model.task, options)
     return {
-        name: footprint_of_headers(config, tensors, model.task, source.label, Recipe(name, sym, group_size))
-        for name in formats
+        name: footprint_of_headers(config, tensors, model.task, source.label, recipe_for(name, options, model.task))
+        for name in usable_formats(options, model.task)
     }
 
 

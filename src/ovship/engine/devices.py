@@ -1,5 +1,6 @@
 """Which device a model runs on, and which of the graph's settings go with it."""
 
+import os
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -10,6 +11,8 @@ from ovship.errors import OvshipError
 # A graph may come in anyone's image, and these make the runtime write files or load code.
 _UNSAFE_SETTING = re.compile(r"(^|_)(DIR|PATH|FILE|DUMP|EXTENSIONS)(_|$)", re.IGNORECASE)
 _CPU_AND_GPU_SETTINGS = ("KV_CACHE_PRECISION", "DYNAMIC_QUANTIZATION_GROUP_SIZE", "NUM_STREAMS", "prompt_lookup")
+# The CPU compiles kernels for each new shape of a batch, at 0.4 MB each, and by default keeps thousands.
+_KEPT_KERNELS = "64"
 
 
 class Devices:
@@ -73,3 +76,9 @@ def settings_for(config: Mapping[str, Any], written_for: str, device: str) -> di
         settings = {name: value for name, value in settings.items() if name in _CPU_AND_GPU_SETTINGS}
     # A plugin parses text into the type that it wants, but does not convert between kinds of numbers.
     return {name: str(value) if type(value) in (int, float) else value for name, value in settings.items()}
+
+
+def with_few_kernels(settings: Mapping[str, Any], device: str) -> dict[str, Any]:
+    """Call it before anything is compiled: oneDNN has a cache of its own, and reads its size once."""
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", _KEPT_KERNELS)
+    return ({"CPU_RUNTIME_CACHE_CAPACITY": _KEPT_KERNELS} if device == "CPU" else {}) | dict(settings)

@@ -16,6 +16,7 @@ from ovship.engine.calls import CallFormat
 from ovship.engine.jobs import Tools
 from ovship.engine.schemas import require_enforceable
 from ovship.errors import InputError, root_cause
+from ovship.files import read_text
 
 # Compiling a grammar holds up every other request of the model.
 MAX_GRAMMAR_CHARACTERS = 200_000
@@ -95,7 +96,7 @@ class Grammars:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "trial.xml")
             openvino.save_model(openvino.Model([logits], [ids, mask, beams]), path, compress_to_fp16=False)
-            xml, weights = path.read_text(), np.fromfile(path.with_suffix(".bin"), np.uint8)
+            xml, weights = read_text(path), np.fromfile(path.with_suffix(".bin"), np.uint8)
         self._weights = openvino.Tensor(weights)
         return genai.LLMPipeline(xml, self._weights, self._tokenizer, "CPU", ATTENTION_BACKEND="SDPA")
 

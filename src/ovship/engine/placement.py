@@ -51,7 +51,10 @@ class _Need:
     tokens: int
 
     def memory(self, tokens: int) -> sizing.Memory:
-        return sizing.serving_memory(self.footprint, tokens * self.bytes_per_token, self.device, self.sequences)
+        cache_bytes = tokens * self.bytes_per_token
+        return sizing.serving_memory(
+            self.footprint, cache_bytes, self.device, self.sequences, kernels=sizing.FEW_KERNELS_BYTES
+        )
 
 
 class Planner:

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from ovship import progress
 from ovship.checkpoint.adapter import Adapter
-from ovship.checkpoint.tensors import read_tensors, shard_names, tensor_names
+from ovship.checkpoint.headers import tensor_names
+from ovship.checkpoint.tensors import read_tensors, shard_names
 from ovship.child import require_extra
 from ovship.errors import InputError, UnsupportedModelError
 from ovship.export.compress import compress_with_nncf
-from ovship.export.recipes import requested_recipe
+from ovship.export.recipes import recipe_for, requested_recipe, storage_of
 from ovship.export.route import Route, Written
 from ovship.export.tasks.base import TaskSetup
 from ovship.files import write_hashed
@@ -25,7 +26,7 @@ from ovship.graph.storage import StoredWeight
 from ovship.graph.tensors import match_tensors, require_same_names
 from ovship.progress import human_bytes
 from ovship.quantize import samples
-from ovship.quantize.recipe import Recipe, fit_group_size, with_wide_values
+from ovship.quantize.recipe import Recipe
 from ovship.sizing.model import Footprint, footprint_of
 from ovship.tokenizer.convert import Conversion
 
@@ -67,25 +68,20 @@ class DirectRoute(Route):
         self.weight_files = shard_names(source)
         self.source_bytes = sum(map(source.size, self.weight_files))
 
-        weights = self._spec.weights()
-        self.recipe = recipe = requested_recipe(options, task.name, calibrates=self._spec.causal)
-        if recipe.weight_format == "int4":
-            self.recipe = recipe.model_copy(
-                update={"group_size": fit_group_size(weights, recipe.group_size, self._label)}
-            )
+        recipe = requested_recipe(options, task.name, calibrates=self._spec.causal)
+        asked = recipe_for(recipe.weight_format, options, task.name)
+        fitted, self._stored = storage_of(self._spec, asked, options, self._label)
+        self.recipe = recipe.model_copy(update={"group_size": fitted.group_size})
         if recipe.nncf is not None:
             require_extra("nncf", "NNCF's own formats and methods were asked for")
+            _, self._stored = storage_of(self._spec, Recipe("fp16"), options, self._label)
         require_same_names(self._spec, tensor_names(source), source.label)
-        weight_format = "fp16" if recipe.nncf is not None else recipe.weight_format
-        self._stored = list(map(Recipe(weight_format, bool(recipe.sym), self.recipe.group_size).store, weights))
-        if weight_format == "int4" and self._spec.causal and options.may_widen_values:
-            self._stored = with_wide_values(self._stored)
         self.footprint = self._footprint(self._stored)
         if recipe.max_bytes and (least := self.footprint.weights_bytes + _CONSTANTS_BYTES) > recipe.max_bytes:
             raise InputError(f"--max-size is below the {human_bytes(least)} that {source.label} takes at int4")
 
     def _footprint(self, stored: Sequence[StoredWeight]) -> Footprint:
-        return replace(footprint_of(self._spec, stored), cache_heads=self._spec.cache_heads, task=self._task.name)
+        return replace(footprint_of(self._spec, stored), task=self._task.name)
 
     @cached_property
     def _tensors(self) -> dict[str, "Values"]:

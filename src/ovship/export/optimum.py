@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ovship import progress
 from ovship.checkpoint.adapter import Adapter
-from ovship.checkpoint.config import language_config
+from ovship.checkpoint.config import language_config, source_bits
 from ovship.checkpoint.loadable import files_to_load
 from ovship.child import in_child
 from ovship.errors import InputError
@@ -45,8 +45,7 @@ class OptimumRoute(Route):
         self.source_bytes = sum(map(source.size, self.weight_files))
         if cap := config.get("attn_logit_softcapping"):
             self.omitted = f"the attention soft cap of {cap}"
-        source_bits = 16 if "16" in str(config.get("dtype") or config.get("torch_dtype")) else 32
-        share = 1 if prequantized else _BITS.get(self.recipe.weight_format, _LOW_BITS) / source_bits
+        share = 1 if prequantized else _BITS.get(self.recipe.weight_format, _LOW_BITS) / source_bits(config)
         self.footprint = Footprint(int(self.source_bytes * share), [], stated_context(task.config), task=task.name)
 
     def write(self, folder: Path, tokenizer: Conversion | None) -> Written:

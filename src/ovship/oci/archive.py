@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from ovship import progress
 from ovship.errors import InputError
 from ovship.oci.documents import Descriptor, Index
@@ -31,6 +33,14 @@ def require_archive_path(path: Path) -> None:
     raise InputError(
         f"{path} exists and is not an image archive like those that ovship writes", hint="Name a new file."
     )
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """Of runs that were killed."""
+    for path in folder.glob(f"{WORK_FOLDER}-*.tar"):
+        owner = path.stem.rpartition("-")[2]
+        if owner.isdecimal() and not psutil.pid_exists(int(owner)):
+            path.unlink(missing_ok=True)
 
 
 def _name(blob: Descriptor) -> str:
@@ -66,6 +76,7 @@ def write_archive(layout: Layout, top: Descriptor, reference: Reference, path: P
     size = tar_size(members)
     require_disk({path: size})
     path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_leftovers(path.parent)
     partial = path.with_name(f"{WORK_FOLDER}-{os.getpid()}.tar")
     try:
         with disk_full_explained(path), progress.task(f"Writing {path}", size) as advance, partial.open("wb") as file:

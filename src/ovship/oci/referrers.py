@@ -1,5 +1,6 @@
 """Documents attached to an image, through the referrers API or its fallback tag."""
 
+from ovship.errors import OvshipError
 from ovship.oci.documents import EMPTY, INDEX, MANIFEST, TITLE, Descriptor, Index, Manifest, describe
 from ovship.oci.errors import NotFoundError, TransientError
 from ovship.oci.parallel import Meter
@@ -7,6 +8,7 @@ from ovship.oci.registry import Registry
 from ovship.oci.upload import Upload
 
 _EMPTY_CONFIG = b"{}"
+_MAX_PAGES = 100
 
 
 def _fallback_tag(subject: Descriptor) -> str:
@@ -23,8 +25,15 @@ def _fallback_index(registry: Registry, subject: Descriptor) -> Index:
 def list_referrers(registry: Registry, subject: Descriptor) -> list[Descriptor]:
     # Registries from before this API answer an unknown path in several ways.
     reply = registry.call("GET", f"referrers/{subject.digest}", accept=(200, 400, 403, 404, 405, 406))
-    index = Index.parse(reply.content, "the referrers") if reply.status == 200 else _fallback_index(registry, subject)
-    return index.manifests or []
+    if reply.status != 200:
+        return _fallback_index(registry, subject).manifests or []
+    found: list[Descriptor] = []
+    for _ in range(_MAX_PAGES):
+        found += Index.parse(reply.content, "the referrers").manifests or []
+        if reply.next_page is None:
+            return found
+        reply = registry.call("GET", reply.next_page)
+    raise OvshipError(f"{registry.host} lists the referrers of {subject.digest} on more than {_MAX_PAGES} pages")
 
 
 def _put_blob(registry: Registry, content: bytes, media_type: str) -> Descriptor:

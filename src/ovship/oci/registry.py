@@ -28,7 +28,8 @@ class Reply:
     headers: Mapping[str, str]
     content: bytes
     location: str | None
-    """Absolute."""
+    """Absolute, as is `next_page`."""
+    next_page: str | None
 
 
 class Registry:
@@ -117,8 +118,9 @@ class Registry:
     ) -> Reply:
         reply = self._open(method, path, headers or {}, body, accept=accept, also_pull=also_pull, patience=patience)
         content = b"".join(self.connection.chunks(reply, MAX_DOCUMENT_BYTES))
-        location = reply.headers.get("Location")
-        return Reply(reply.status_code, reply.headers, content, location and urljoin(reply.url, location))
+        links = reply.headers.get("Location"), reply.links.get("next", {}).get("url")
+        location, next_page = (link and urljoin(reply.url, link) for link in links)
+        return Reply(reply.status_code, reply.headers, content, location, next_page)
 
     def _open(
         self,

@@ -26,6 +26,8 @@ _REPACKED = 1.1
 _PROCESS_BYTES = 265 * MIB
 _DRIVER_BYTES = 1024 * MIB
 _ACTIVATION_BYTES = 30 * MIB
+# The CPU compiles 1.6 MB of kernels for each size of a batch. OVMS keeps those of all 256, and our engine a few.
+ALL_KERNELS_BYTES, FEW_KERNELS_BYTES = 512 * MIB, 64 * MIB
 _TOKENIZER_BYTES_PER_TOKEN = 1_200
 # An f32 logit and the sampler's copies of it, for each token of the vocabulary and each running request.
 _LOGIT_BYTES = 16
@@ -43,7 +45,7 @@ class Memory:
     weights: int
     cache: int
     working: int
-    """Activations and logits."""
+    """Activations, logits and compiled kernels."""
     process: int
     """Libraries, the tokenizer and a device's driver. Always in the host's memory."""
     on_gpu: bool = False
@@ -77,12 +79,17 @@ class Fit:
 
 
 def serving_memory(
-    footprint: Footprint, cache_bytes: int, device: str = "CPU", sequences: int = DEFAULT_SEQUENCES
+    footprint: Footprint,
+    cache_bytes: int,
+    device: str = "CPU",
+    sequences: int = DEFAULT_SEQUENCES,
+    *,
+    kernels: int = ALL_KERNELS_BYTES,
 ) -> Memory:
     """With the cache full. The CPU takes its pages as requests come, and prefix caching keeps them all in the end."""
     vocabulary = footprint.vocabulary or _USUAL_VOCABULARY
     if footprint.task == TEXT_GENERATION:
-        working = _ACTIVATION_BYTES + sequences * vocabulary * _LOGIT_BYTES
+        working = _ACTIVATION_BYTES + sequences * vocabulary * _LOGIT_BYTES + (kernels if device == "CPU" else 0)
     else:
         working = _BATCH_BYTES.get(footprint.task, _OTHER_BATCH_BYTES) + footprint.weights_bytes // 4
     process = _PROCESS_BYTES + vocabulary * _TOKENIZER_BYTES_PER_TOKEN + (0 if device == "CPU" else _DRIVER_BYTES)
@@ -99,11 +106,6 @@ def together(memories: Iterable[Memory]) -> Memory:
         sum(part.process for part in parts),
         any(part.on_gpu for part in parts),
     )
-
-
-def cache_that_fits(footprint: Footprint, budget: int, device: str = "CPU", sequences: int = DEFAULT_SEQUENCES) -> int:
-    """In bytes; 0 if the model leaves no room."""
-    return max(0, budget - serving_memory(footprint, 0, device, sequences).needed)
 
 
 def best_fit(

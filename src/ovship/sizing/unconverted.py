@@ -7,12 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from ovship.checkpoint.config import language_config
-from ovship.checkpoint.tensors import FLOAT_BYTES
+from ovship.checkpoint.tensors import FLOAT_BYTES, TensorHeader
 from ovship.errors import InputError
 from ovship.graph.settings import MAX_LAYERS
 from ovship.graph.spec import Weight
 from ovship.quantize.recipe import WHOLE_ROW, Recipe
-from ovship.sizing.headers import TensorHeader
 from ovship.sizing.model import TEXT_GENERATION, Footprint, largest_layer
 
 _EMBEDDING = re.compile(r"embed|lm_head|\b(wte|wpe|shared)\b")

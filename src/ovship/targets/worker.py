@@ -120,7 +120,12 @@ def pair_frame(tokenizer: Any) -> list[list[int]]:
 
 
 def convert(
-    folder: str, trust_remote_code: bool, add_special_tokens: bool, padding_side: str | None, max_length: Any
+    folder: str,
+    trust_remote_code: bool,
+    add_special_tokens: bool,
+    padding_side: str | None,
+    max_length: Any,
+    decodes: bool,
 ) -> Json:
     tokenizer = copy.copy(load_reference(folder, trust_remote_code))
     import openvino
@@ -138,12 +143,12 @@ def convert(
     # Tidying spaces would change what the model wrote, and 2024's pattern for it drops letters.
     models = convert_tokenizer(
         tokenizer,
-        with_detokenizer=True,
+        with_detokenizer=decodes,
         add_special_tokens=add_special_tokens,
         clean_up_tokenization_spaces=False,
         **cuts,
     )
-    for model, name in zip(models, ("tokenizer", "detokenizer"), strict=True):
+    for model, name in zip(models if decodes else [models], ("tokenizer", "detokenizer"), strict=False):
         # Which optional libraries happen to be installed must not change a digest.
         for library in ("tiktoken", "sentencepiece"):
             if model.has_rt_info(f"{library}_version"):

@@ -29,6 +29,7 @@ class Conversion:
         bare_chats: bool = False,
         padding_side: str | None = None,
         max_length: int | str | None = None,
+        decodes: bool = True,
     ) -> None:
         """With `bare_chats`, a chat model adds no special tokens. `max_length` "own" keeps the tokenizer's."""
         self._source, self._folder, self.runtime = source, folder, runtime
@@ -42,6 +43,7 @@ class Conversion:
             add_special_tokens=add_special_tokens and not (bare_chats and is_chat_model),
             padding_side=padding_side,
             max_length=max_length,
+            decodes=decodes,
         )
 
     @cached_property

@@ -119,7 +119,7 @@ class Embeddings(TaskSetup):
 
     def start_tokenizer(self, source: Source, folder: Path, runtime: Runtime) -> Conversion:
         # OVMS finds the first and the last token by their place in a row padded on the right.
-        return Conversion(source, folder, runtime, self.options.trust_remote_code, padding_side="right")
+        return Conversion(source, folder, runtime, self.options.trust_remote_code, padding_side="right", decodes=False)
 
     def edits(self, tokenizer: Conversion | None) -> "Edits | None":
         from ovship.graph.edits import Edits

@@ -32,6 +32,7 @@ class Rerank(TaskSetup):
             self.options.trust_remote_code,
             add_special_tokens=False,
             padding_side="right",
+            decodes=False,
             max_length=self.options.max_doc_length,
         )
 

@@ -2,7 +2,8 @@
 
     python benchmarks/serving.py --llama-cpp llama.cpp/build/bin --gguf smollm2-1.7b-f16.gguf
 
-One contender runs at a time, in turns, and each round gives all of them the same new prompts.
+All contenders are loaded, and work in turns. Each round gives them the same new prompts, and a ratio is taken within a
+round, so that a machine whose speed drifts moves both sides.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -35,7 +36,7 @@ PEERS = Path(__file__).with_name("serving_peers.py")
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 PARTS = ("main", "long", "small", "speculative", "embeddings")
 BUSY = Workload(route="completions", clients=16, requests=32)
-ALONE = replace(BUSY, clients=1, requests=6)
+ALONE = replace(BUSY, clients=1, requests=3)
 LONG = replace(BUSY, requests=16, input_tokens=1024)
 
 
@@ -178,27 +179,31 @@ class Bench:
         if self.arguments.quick:
             workload = replace(workload, requests=2, output_tokens=4)
         results: dict[str, list[Figures]] = defaultdict(list)
-        for seed in range(self.arguments.repeats):
-            for name, start in contenders.items():
-                with start() as measure:
-                    # Kernels are compiled for each new shape, so the warm-up has the run's width.
-                    warm_up = replace(workload, requests=min(workload.count, workload.clients), output_tokens=4)
-                    warm_up = replace(warm_up, input_tokens=min(workload.input_tokens, 128), shared_tokens=0)
-                    measure(warm_up, prompts_of(warm_up, -1 - seed * 2**20))
-                    results[name].append(measure(workload, prompts_of(workload, 2 + seed)))
-        medians = {name: statistics.median(run.rate for run in runs) for name, runs in results.items()}
+        # Kernels are compiled for each new shape, so the warm-up has the run's width.
+        warm_up = replace(workload, requests=min(workload.count, workload.clients), output_tokens=4)
+        warm_up = replace(warm_up, input_tokens=min(workload.input_tokens, 128), shared_tokens=0)
+        with ExitStack() as stack:
+            measures = {name: stack.enter_context(start()) for name, start in contenders.items()}
+            for measure in measures.values():
+                measure(warm_up, prompts_of(warm_up, 1))
+            for seed in range(2, 2 + self.arguments.repeats):
+                for name in list(measures)[:: 1 if seed % 2 else -1]:
+                    results[name].append(measures[name](workload, prompts_of(workload, seed)))
+        first = results[next(iter(contenders))]
         rows = []
-        for name, runs in results.items():
+        for name in contenders:
+            runs = results[name]
             rates = [run.rate for run in runs]
+            ratios = [ours.rate / run.rate for ours, run in zip(first, runs, strict=True)]
             firsts = [run.first_token_ms for run in runs if run.first_token_ms]
             generated = statistics.median(run.generated_rate for run in runs)
             rows.append(
                 [
                     name,
-                    f"{medians[name]:,.0f} ({min(rates):,.0f} to {max(rates):,.0f})",
+                    f"{statistics.median(rates):,.0f} ({min(rates):,.0f} to {max(rates):,.0f})",
                     f"{generated:,.1f}" if generated else "",
                     f"{statistics.median(firsts):,.0f} ms" if firsts else "",
-                    f"{next(iter(medians.values())) / medians[name]:.2f}x",
+                    f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
                 ]
             )
         table(title, ["Engine", "Tokens/s in all", "Generated/s", "First token, p50", "First row over this"], rows)
@@ -223,7 +228,7 @@ class Bench:
         self.text(self.arguments.model, "16 clients, a shared prefix of 896", shared, in_process_too=False)
 
     def small(self) -> None:
-        self.text("135M", "16 clients", replace(BUSY, requests=128), in_process_too=True, llama=False)
+        self.text("135M", "16 clients", replace(BUSY, requests=48), in_process_too=True, llama=False)
 
     def speculative(self) -> None:
         folder, draft = self.export(MODELS[self.arguments.model], "int4"), self.export(MODELS["135M"], "int8")

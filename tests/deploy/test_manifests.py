@@ -119,7 +119,7 @@ def test_too_little_memory_names_the_cache_that_would_fit():
     with pytest.raises(OvshipError, match=r"8\.00 GiB KV cache.*--memory is 8\.00 GiB") as raised:
         written(image(served(cache_gb=8)), memory="8Gi")
     assert (raised.value.exit_status, raised.value.hint) == (1, "Build it again with --cache-size 1.")
-    assert limit_of(written(image(), memory="8Gi")) == 8192 * MIB
+    assert limit_of(written(image(), memory="9Gi")) == 9216 * MIB
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)

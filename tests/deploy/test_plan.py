@@ -45,13 +45,13 @@ def test_fp16_in_8_gib_exits_1_with_the_numbers():
 def test_the_choice_follows_the_memory_and_the_load():
     assert choice() == choice(memory="64Gi") == (("int8", 2), None)
     assert choice(memory="8Gi") == (("int4", 1), None)
-    assert choice(memory="16Gi", context=8192, concurrency=16) == (("int4", 10), None)
+    assert choice(memory="17Gi", context=8192, concurrency=16) == (("int4", 10), None)
     assert choice(memory="64Gi", weight_format="fp16", cache_size=8) == (("fp16", 8), None)
     recommended, problem = choice(memory="4Gi")
     assert (recommended, problem.exit_status) == (None, 1)
     # A load that was asked for is not quietly cut.
-    recommended, problem = choice(memory="8Gi", context=8192, concurrency=16)
-    assert recommended == ("int4", 1)
+    recommended, problem = choice(memory="16Gi", context=8192, concurrency=16)
+    assert recommended == ("int4", 9)
     assert "holds fewer tokens" in problem.hint
 
 

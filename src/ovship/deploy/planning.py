@@ -158,7 +158,9 @@ def _recommend(
     usual_gb = next(iter(footprints.values())).default_cache_gb(question.options.kv_cache_precision)
     # A cache that was named too large is replaced by the usual one, not by all that is left.
     modest = replace(question, cache_gb=min(question.cache_gb, usual_gb)) if question.options.cache_size else question
-    other = question.best(advised, question.cache_gb) or modest.best(advised, min(1, question.cache_gb))
+    # Where no format has room for the load, the smallest comes nearest.
+    in_order = advised if question.options.cache_size else dict(reversed(advised.items()))
+    other = question.best(advised, question.cache_gb) or modest.best(in_order, min(1, question.cache_gb))
     if other is None:
         return None, OvshipError(message, hint="No format fits. Give it more memory, or take a smaller model.")
     smaller = ", and holds fewer tokens at once" if other.cache_gb < question.cache_gb else ""

@@ -65,3 +65,4 @@ bench: .venv/.dev .venv-peer/.ready $(LLAMA_CPP)/q4_k_m.gguf
 	$(BIN)/python benchmarks/images.py
 	$(BIN)/python benchmarks/planning.py
 	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/routes.py

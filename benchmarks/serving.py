@@ -57,18 +57,9 @@ def free_port() -> int:
 
 
 @contextmanager
-def http_server(command: list[object], ready_path: str) -> Iterator[Measure]:
+def listening(command: list[object], ready_path: str) -> Iterator[str]:
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-
-    def measure(workload: Workload, prompts: list) -> Figures:
-        result = run_bench(f"{url}/v1", "model", workload, prompts=prompts)
-        short = workload.route != "embeddings" and result.output_tokens != workload.count * workload.output_tokens
-        if result.failures or short:
-            sys.exit(f"{command[0]} did not do the whole job: {result}")
-        first = result.latency_ms.get("first_token", {}).get("p50")
-        return Figures(result.total_tokens_per_second, result.output_tokens_per_second, first)
-
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen([*map(str, command), "--port", str(port)], stdout=log, stderr=log)
         try:
@@ -80,10 +71,24 @@ def http_server(command: list[object], ready_path: str) -> Iterator[Measure]:
             else:
                 log.seek(0)
                 sys.exit(f"{command} ended:\n{log.read()[-3000:]}")
-            yield measure
+            yield url
         finally:
             process.terminate()
             process.wait()
+
+
+@contextmanager
+def http_server(command: list[object], ready_path: str) -> Iterator[Measure]:
+    def measure(workload: Workload, prompts: list) -> Figures:
+        result = run_bench(f"{url}/v1", "model", workload, prompts=prompts)
+        short = workload.route != "embeddings" and result.output_tokens != workload.count * workload.output_tokens
+        if result.failures or short:
+            sys.exit(f"{command[0]} did not do the whole job: {result}")
+        first = result.latency_ms.get("first_token", {}).get("p50")
+        return Figures(result.total_tokens_per_second, result.output_tokens_per_second, first)
+
+    with listening(command, ready_path) as url:
+        yield measure
 
 
 def ovship_server(folder: Path) -> AbstractContextManager[Measure]:

@@ -21,6 +21,8 @@ from ovship.repository.models import ServedModel
 _RESERVED_REPLY_TOKENS = 256
 _BLOCK_SLACK_TOKENS = 32
 _IMAGE_TAG_TOKENS = 20
+# Sending a chunk takes a core from the step. So where many fast streams run, a chunk holds a few tokens.
+_CHUNK_SECONDS_PER_STREAM, _MAX_CHUNK_SECONDS = 0.004, 0.1
 
 
 @dataclass
@@ -64,6 +66,7 @@ class TextEngine:
         self._waiting: deque[tuple[Generation, _Request]] = deque()
         self._running: dict[Generation, _Request] = {}
         self._activity = Activity()
+        self._streamed_at = 0.0
 
     @property
     def has_chat_template(self) -> bool:
@@ -177,17 +180,22 @@ class TextEngine:
             moved = not self._pipeline.is_busy or self._pipeline.step()
         except RuntimeError as error:
             raise OvshipError(f"{self.name} failed while generating: {root_cause(str(error))}") from None
+        pause = min(_CHUNK_SECONDS_PER_STREAM * (len(self._running) - 1), _MAX_CHUNK_SECONDS)
+        if is_due := (now := time.monotonic()) - self._streamed_at >= pause:
+            self._streamed_at = now
         for generation, request in list(self._running.items()):
             if request.key not in self._requests:
                 continue
             try:
-                self._follow(generation, request, events)
+                self._follow(generation, request, events, is_due=is_due)
             except OvshipError as error:
                 self.cancel(request.key)
                 events.append((request.key, error))
         return events if moved or events else None
 
-    def _follow(self, generation: Generation, request: _Request, events: list[tuple[int, Event]]) -> None:
+    def _follow(
+        self, generation: Generation, request: _Request, events: list[tuple[int, Event]], *, is_due: bool
+    ) -> None:
         before = generation.completion_tokens
         generation.advance()
         self._activity.generated_tokens += generation.completion_tokens - before
@@ -195,7 +203,8 @@ class TextEngine:
             request.has_begun = True
             self._activity.first_token_seconds.append(time.monotonic() - request.job.created)
         is_over = generation.delta.finish_reason is not None
-        if (is_over or request.job.stream) and (delta := generation.take_delta()):
+        may_stream = request.job.stream and (is_due or not before)
+        if (is_over or may_stream) and (delta := generation.take_delta()):
             events.append((request.key, delta))
         if not is_over:
             return

@@ -10,7 +10,7 @@ from ovship.errors import InputError, UnsupportedModelError
 # Bookkeeping, training and sampling: none of it changes what the model computes.
 _INERT = re.compile(
     r"_.*|architectures|model_type|(torch_)?dtype|.*_version|.*_token_id|use_cache|pretraining_tp"
-    r"|.*dropout.*|initializer_range|gradient_checkpointing|.*attn_implementation|use_flash_att.*"
+    r"|.*dropout.*|initializer_range|init_method|gradient_checkpointing|.*attn_implementation|use_flash_att.*"
     r"|is_llama_config|transformers\.js_config|unsloth_.*|model_name|tokenizer_class|task_specific_params"
     r"|id2label|label2id|num_labels|return_dict|output_(attentions|hidden_states|past|scores)"
     r"|(max|min)_length|max_seq(uence)?_len(gth)?|model_max_length|do_sample|temperature|top_[kp]|typical_p"

@@ -20,12 +20,11 @@ FAMILIES = {
     "phi3": GROUPED,
     "gemma2": GROUPED | {"head_dim": 128},
     "gemma3_text": GROUPED | {"head_dim": 128},
-    "granite": GROUPED,
-    "smollm3": GROUPED,
     "gpt2": {"n_embd": 1600, "n_layer": 36, "n_head": 25},
     "mixtral": GROUPED | {"num_hidden_layers": 6, "intermediate_size": 3584},
     "qwen3_moe": GROUPED | {"num_hidden_layers": 6, "num_experts": 32},
 }
+REAL = ("ibm-granite/granite-3.3-2b-instruct", "HuggingFaceTB/SmolLM3-3B")
 ENCODERS = {"intfloat/e5-small-v2": "feature-extraction", "FacebookAI/xlm-roberta-base": "feature-extraction"}
 HEADER = ("ovship", "Memory", "optimum-cli", "Memory", "Faster")
 
@@ -90,11 +89,11 @@ def small_things(work: Path) -> None:
     table("Small jobs", ["Job", "Time"], [[label, f"{median_of(3, job).seconds:.2f} s"] for label, job in jobs.items()])
 
 
-def families(work: Path, names=(*FAMILIES, *ENCODERS)) -> None:
+def families(work: Path, names=(*FAMILIES, *REAL, *ENCODERS)) -> None:
     rows = []
     for name in names:
-        generates = name in FAMILIES
-        source = write_checkpoint(work / "source", config_of(name, **FAMILIES[name])) if generates else checkpoint(name)
+        generates, shapes = name not in ENCODERS, FAMILIES.get(name)
+        source = write_checkpoint(work / "source", config_of(name, **shapes)) if shapes else checkpoint(name)
         mine = median_of(3, partial(ours, source, work / "ours", "--no-verify"))
         task = {} if generates else {"task": ENCODERS[name]}
         theirs = optimum(source, work / "theirs", "--weight-format", "int8", "--library", "transformers", **task)

@@ -73,10 +73,13 @@ def checkpoint(hub_id: str) -> Path:
     from huggingface_hub.utils import disable_progress_bars
 
     disable_progress_bars()
-    folder = Path(snapshot_download(hub_id, allow_patterns=["*.json", "model.safetensors", "*.txt", "README.md"]))
-    with (folder / "model.safetensors").open("rb") as file:
-        while file.read(1 << 24):
-            pass
+    folder = Path(
+        snapshot_download(hub_id, allow_patterns=["*.json", "model*.safetensors", "*.txt", "*.jinja", "README.md"])
+    )
+    for path in folder.glob("*.safetensors"):
+        with path.open("rb") as file:
+            while file.read(1 << 24):
+                pass
     return folder
 
 

@@ -50,6 +50,7 @@ def parse(pieces, form, *, is_thinking=False):
         ("mistral", f"[{CALL}]", ("", "", [PARSED])),
         ("mistral", "[1] is a note", ("", "[1] is a note", [])),
         ("devstral", 'Hm.[TOOL_CALLS]f[ARGS]{"a": 1}[TOOL_CALLS]f[ARGS]{}', ("", "Hm.", [("f", {"a": 1}), ("f", {})])),
+        ("granite", f"<|tool_call|>[{CALL}, {CALL}]", ("", "", [PARSED] * 2)),
         ("phi4", f"functools[{CALL}]", ("", "", [PARSED])),
     ],
 )

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -86,10 +88,16 @@ def test_the_old_spelling_of_a_config_gives_the_same_files(case, tmp_path):
         assert (old / name).read_bytes() == (new / name).read_bytes()
 
 
-def test_real_gpt2_matches_transformers(tmp_path):
+LARGE = ("ibm-granite/granite-3.3-2b-instruct", "HuggingFaceTB/SmolLM3-3B")
+
+
+@pytest.mark.parametrize("name", ["openai-community/gpt2", *(pytest.param(n, marks=pytest.mark.slow) for n in LARGE)])
+def test_a_real_checkpoint_matches_transformers(name, tmp_path):
     from transformers import AutoTokenizer
 
-    name = "openai-community/gpt2"
-    folder = api.export(name, tmp_path, api.ExportOptions(weight_format="fp16", route="direct")).folder
+    options = api.ExportOptions(weight_format="fp16", route="direct", verify=name not in LARGE)
+    folder = api.export(name, tmp_path, options).folder
     ids = np.array([AutoTokenizer.from_pretrained(name)(training_text()[1][:2000]).input_ids[:100]])
-    assert kl(reference_logits(name, ids), stateful_logits(folder, ids, prefill=90)).mean() < 1e-4
+    found = stateful_logits(folder, ids, prefill=90)
+    shutil.rmtree(folder)
+    assert kl(reference_logits(name, ids), found).mean() < 1e-4

@@ -33,13 +33,15 @@ class CallFormat:
 
 _ARGS = "[ARGS]"
 _MISTRAL = "[TOOL_CALLS]"
-# By the names of OVMS's `tool_parser`.
+_GRANITE = "<|tool_call|>"
+# By the names of OVMS's `tool_parser`, which has none for Granite 3.
 FORMATS = {
     "hermes3": CallFormat(marker="<tool_call>", begin="<tool_call>\n", end="\n</tool_call>", separator="\n"),
     "llama3": CallFormat(marker="<|python_tag|>", bare_start="{", separator="; ", arguments_key="parameters"),
     "mistral": CallFormat(marker=_MISTRAL, bare_start="[{", before=f"{_MISTRAL} [", after="]"),
     "devstral": CallFormat(marker=_MISTRAL, begin=_MISTRAL, separator="", name_first=True),
     "phi4": CallFormat(marker="functools[", before="functools[", after="]"),
+    "granite": CallFormat(marker=_GRANITE, bare_start="[{", before=f"{_GRANITE}[", after="]"),
 }
 # In the order that OVMS tries them. Some have no format above: they must not be taken for a later one.
 _TEMPLATE_SIGNS = {
@@ -53,6 +55,7 @@ _TEMPLATE_SIGNS = {
     "mistral": (_MISTRAL,),
     "llama3": ("<|start_header_id|>", "ipython"),
     "hermes3": ("<tool_call>", "</tool_call>"),
+    "granite": (_GRANITE,),
 }
 _NAME_FIRST = re.compile(rf"([\w.-]+){re.escape(_ARGS)}\s*")
 

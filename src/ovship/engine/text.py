@@ -127,7 +127,11 @@ class TextEngine:
 
     def _form(self) -> CallFormat:
         if self._call_format not in FORMATS:
-            found = f"writes them as {self._call_format}" if self._call_format else "has a chat template without them"
+            found = (
+                f"writes them as {self._call_format}"
+                if self._call_format
+                else "has a chat template that shows no known format"
+            )
             raise InputError(
                 f"function calls are not supported: {self.name} {found}",
                 hint=f"The engine reads these formats: {', '.join(FORMATS)}.",

@@ -22,7 +22,7 @@ FAMILIES = {
     "gemma3_text": GROUPED | {"head_dim": 128},
     "gpt2": {"n_embd": 1600, "n_layer": 36, "n_head": 25},
     "mixtral": GROUPED | {"num_hidden_layers": 6, "intermediate_size": 3584},
-    "qwen3_moe": GROUPED | {"num_hidden_layers": 6, "num_experts": 32},
+    "qwen3_moe": GROUPED | {"num_hidden_layers": 6, "num_experts": 32, "head_dim": 128},
 }
 REAL = ("ibm-granite/granite-3.3-2b-instruct", "HuggingFaceTB/SmolLM3-3B")
 ENCODERS = {"intfloat/e5-small-v2": "feature-extraction", "FacebookAI/xlm-roberta-base": "feature-extraction"}
@@ -97,7 +97,7 @@ def families(work: Path, names=(*FAMILIES, *REAL, *ENCODERS)) -> None:
         mine = median_of(3, partial(ours, source, work / "ours", "--no-verify"))
         task = {} if generates else {"task": ENCODERS[name]}
         theirs = optimum(source, work / "theirs", "--weight-format", "int8", "--library", "transformers", **task)
-        speed = generation_ratio(work / "ours", work / "theirs", 2) if generates else encoder_ratio(work)
+        speed = generation_ratio(work / "ours", work / "theirs", 3) if generates else encoder_ratio(work)
         rows.append([name, megabytes(weights_bytes(work / "ours")), *compared(mine, theirs), f"{speed:.2f}x"])
         print(*rows[-1], file=sys.stderr, flush=True)
         shutil.rmtree(work / "source", ignore_errors=True)

@@ -2,12 +2,15 @@
 
 import os
 import shutil
+import statistics
 import time
 from pathlib import Path
 
 from measure import OVSHIP, PEER_BIN, Run, timed
 
 from ovship import places
+
+_NEW_TOKENS = 24
 
 
 def _fresh(folder: Path) -> None:
@@ -34,7 +37,7 @@ def weights_bytes(folder: Path) -> int:
 
 
 def generation_ratio(first: Path, second: Path, rounds: int = 5) -> float:
-    """How many times as fast the first generates, in continuous batching. Best of several rounds, in turns."""
+    """How many times as fast the first generates, in continuous batching. They take turns step by step."""
     import numpy as np
     import openvino
     import openvino_genai as genai
@@ -45,11 +48,15 @@ def generation_ratio(first: Path, second: Path, rounds: int = 5) -> float:
     pipelines = [
         genai.ContinuousBatchingPipeline(path / "model", scheduler, "CPU", settings) for path in (first, second)
     ]
-    config, best = genai.GenerationConfig(max_new_tokens=24, ignore_eos=True), [np.inf, np.inf]
+    config, ratios = genai.GenerationConfig(max_new_tokens=_NEW_TOKENS, ignore_eos=True), []
     for seed in range(rounds + 1):
         prompt = openvino.Tensor(np.random.default_rng(seed).integers(10, 9000, (1, 64)))
-        for at, pipeline in enumerate(pipelines):
+        # A request lasts only as long as its handle.
+        handles, seconds = [pipeline.add_request(seed, prompt, config) for pipeline in pipelines], [0.0, 0.0]
+        for at in (0, 1) * _NEW_TOKENS:
             start = time.perf_counter()
-            pipeline.generate([prompt], [config])
-            best[at] = min(best[at], time.perf_counter() - start)
-    return best[1] / best[0]
+            pipelines[at].step()
+            seconds[at] += time.perf_counter() - start
+        assert all(len(handle.read_all()[0].generated_ids) == _NEW_TOKENS for handle in handles)
+        ratios.append(seconds[1] / seconds[0])
+    return statistics.median(ratios[1:])

@@ -1,6 +1,7 @@
 import shutil
 
 import numpy as np
+import openvino
 import pytest
 
 from ovship import api
@@ -57,6 +58,18 @@ def test_a_family_passes_every_check_when_quantized(family, weight_format, tmp_p
     ids = random_ids(2, 40)
     error = kl(reference_logits(checkpoint, ids), stateful_logits(tmp_path / "out" / family, ids)).mean()
     assert error < (0.005 if weight_format == "int8" else 0.2)
+
+
+@pytest.mark.parametrize("weight_format", ["int8", "int4"])
+@pytest.mark.parametrize("family", ["mixtral", "qwen3_moe"])
+def test_the_runtime_runs_only_the_chosen_experts(family, weight_format, tmp_path):
+    checkpoint = make_checkpoint(tmp_path / family, family, **FAMILIES[family])
+    quality = "fast" if weight_format == "int4" else None
+    folder = write_ir(checkpoint, tmp_path / "ir", weight_format=weight_format, quality=quality)
+    compiled = openvino.Core().compile_model(folder / "openvino_model.xml", "CPU").get_runtime_model()
+    steps = {node.get_rt_info()["layerType"].astype(str) for node in compiled.get_ordered_ops()}
+    assert "GatherMatmul" in steps
+    assert "Tile" not in steps
 
 
 OLD_SPELLINGS = {

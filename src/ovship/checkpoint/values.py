@@ -13,6 +13,8 @@ from ovship.checkpoint.tensors import FLOAT_BYTES
 
 RAW_TYPES = {"BF16": np.uint16, "F16": np.uint16, "F32": np.uint32}
 Floats = NDArray[np.float32]
+# A strip this high is transposed within the processor's cache, up to ten times faster than a whole matrix.
+_STRIP_ROWS = 64
 
 
 class Values(Protocol):
@@ -82,29 +84,40 @@ def stacked(parts: Sequence[Values]) -> Values:
     return _Derived(f"{first.label} (or a later expert)", first.dtype, (len(parts), *first.shape), fill)
 
 
+def _by_rows(label: str, dtype: str, shape: tuple[int, ...], make: Callable[[slice], NDArray[Any]]) -> Values:
+    row_bytes = math.prod(shape[1:]) * FLOAT_BYTES[dtype]
+
+    def fill(buffer: memoryview, start: int) -> None:
+        first, stop = start // row_bytes, -(-(start + buffer.nbytes) // row_bytes)
+        buffer[:] = make(slice(first, stop)).data.cast("B")[start - first * row_bytes :][: buffer.nbytes]
+
+    return _Derived(label, dtype, shape, fill)
+
+
 @lru_cache(maxsize=2)
-def _turned(matrix: _Derived) -> memoryview:
-    return np.ascontiguousarray(read_raw(matrix).T).data.cast("B")
+def _whole(matrix: _Derived) -> NDArray[Any]:
+    return read_raw(matrix)
 
 
 def transposed(matrix: Values) -> Values:
     """The one kind that is held whole, since each of its rows is spread over the stored tensor."""
 
-    def fill(buffer: memoryview, start: int) -> None:
-        buffer[:] = _turned(own)[start : start + buffer.nbytes]
+    def make(rows: slice) -> NDArray[Any]:
+        columns = _whole(own)[:, rows]
+        turned = np.empty(columns.shape[::-1], columns.dtype)
+        for at in range(0, len(columns), _STRIP_ROWS):
+            turned[:, at : at + _STRIP_ROWS] = columns[at : at + _STRIP_ROWS].T
+        return turned
 
     # A key of its own, so that another export of a changed file cannot meet this one's content.
     own = rows_of(matrix, 0, matrix.shape[0])
-    return _Derived(matrix.label, matrix.dtype, matrix.shape[::-1], fill)
+    return _by_rows(matrix.label, matrix.dtype, matrix.shape[::-1], make)
 
 
 def adjusted(base: Values, change: Callable[[slice], Floats | float]) -> Values:
     """`base` in f32, plus what `change` gives for those rows."""
-    row_bytes = math.prod(base.shape[1:]) * FLOAT_BYTES["F32"]
 
-    def fill(buffer: memoryview, start: int) -> None:
-        first, stop = start // row_bytes, -(-(start + buffer.nbytes) // row_bytes)
-        rows = read_floats(base, first, stop - first) + change(slice(first, stop))
-        buffer[:] = rows.data.cast("B")[start - first * row_bytes :][: buffer.nbytes]
+    def make(rows: slice) -> Floats:
+        return read_floats(base, rows.start, rows.stop - rows.start) + change(rows)
 
-    return _Derived(base.label, "F32", base.shape, fill)
+    return _by_rows(base.label, "F32", base.shape, make)

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from openvino import Node
 from openvino import opset13 as ops
 
-from ovship.graph.nodes import dimension, ints, real, scaled
+from ovship.graph.nodes import dimension, ints, real, scaled, silu
 from ovship.graph.positions import Positions
 from ovship.graph.spec import EMBEDDINGS, POSITIONS, TOKEN_TYPES, Experts, Layer, Transformer
 
 _ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
-    "silu": ops.swish,
+    "silu": silu,
     "gelu": lambda x: ops.gelu(x, "erf"),
     "gelu_tanh": lambda x: ops.gelu(x, "tanh"),
 }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from openvino import Node
 from openvino import opset13 as ops
+from openvino.utils.node_factory import NodeFactory
 
 END = np.iinfo(np.int64).max
 F16_LOWEST = -65504.0  # a mask must stay finite where the device computes in f16
@@ -28,6 +29,11 @@ def cut(x: Node, start: int, stop: int, axis: int) -> Node:
 
 def scaled(x: Node, factor: float) -> Node:
     return x if factor == 1 else ops.multiply(x, real(factor))
+
+
+def silu(x: Node) -> Node:
+    """`ops.swish` adds a second input, and the plugins' patterns for experts and gated MLPs match only one."""
+    return NodeFactory("opset4").create("Swish", [x.output(0)])
 
 
 def named(x: Node, name: str) -> Node:

@@ -61,12 +61,15 @@ def row(name: str, run: Run, reference: Run) -> list[str]:
     return [name, f"{run.seconds:.2f} s", f"{run.seconds / reference.seconds:.2f}x", megabytes(run.peak_bytes)]
 
 
-def repeated(repeats: int, work: Path, once: Callable[[str, Path], Run]) -> Run:
-    def in_fresh() -> Run:
-        with fresh(work) as (host, folder):
-            return once(host, folder)
+def in_turns(repeats: int, work: Path, *jobs: Callable[[str, Path], Run]) -> list[Run]:
+    """Each job's median. They alternate, so that a machine whose speed drifts moves them all."""
 
-    return median_of(repeats, in_fresh)
+    def in_fresh(job: Callable[[str, Path], Run]) -> Run:
+        with fresh(work) as (host, folder):
+            return job(host, folder)
+
+    rounds = [[in_fresh(job) for job in jobs] for _ in range(repeats)]
+    return [median_of(repeats, iter(runs).__next__) for runs in zip(*rounds, strict=True)]
 
 
 def pack_and_push(source: Path, work: Path, repeats: int, large_gb: float) -> None:
@@ -81,9 +84,9 @@ def pack_and_push(source: Path, work: Path, repeats: int, large_gb: float) -> No
     def pack(host: str, home: Path, folder: Path = repository) -> Run:
         return ovship(home, "pack", folder, "-t", f"{host}/m:1", *PUSH)
 
-    limit = repeated(repeats, work, curl)
+    limit, packed = in_turns(repeats, work, curl, pack)
     rows = [row("`curl -T` of the weights, digest known", limit, limit)]
-    rows.append(row("`ovship pack --push`", repeated(repeats, work, pack), limit))
+    rows.append(row("`ovship pack --push`", packed, limit))
     with fresh(work) as (host, home):
         pack(host, home)
         with (repository / "model" / "graph.pbtxt").open("a") as graph:
@@ -95,7 +98,7 @@ def pack_and_push(source: Path, work: Path, repeats: int, large_gb: float) -> No
         (large := work / "large").mkdir()
         with (large / "weights.bin").open("wb") as file:
             file.truncate(int(large_gb * 1e9))
-        run = repeated(1, work, lambda host, home: pack(host, home, large))
+        (run,) = in_turns(1, work, lambda host, home: pack(host, home, large))
         rows.append(
             [f"`ovship pack --push` of one {large_gb:g} GB file", f"{run.seconds:.2f} s", "", megabytes(run.peak_bytes)]
         )
@@ -122,12 +125,12 @@ def whole_build(source: Path, work: Path, repeats: int) -> None:
                   f"oci:{layout}:base:1", f"docker://{host}/m:1"),
         )  # fmt: skip
 
-    ours = repeated(
-        repeats, work, lambda host, home: ovship(home, "build", source, "-t", f"{host}/m:1", *FAST_INT4, *PUSH)
+    ours, theirs = in_turns(
+        repeats, work, lambda host, home: ovship(home, "build", source, "-t", f"{host}/m:1", *FAST_INT4, *PUSH), peers
     )
     rows = [
         row("`ovship build --quality fast --no-verify --push`", ours, ours),
-        row("`optimum-cli`, `olot`, `skopeo copy` (uncompressed)", repeated(repeats, work, peers), ours),
+        row("`optimum-cli`, `olot`, `skopeo copy` (uncompressed)", theirs, ours),
     ]
     table("Checkpoint to pushed int4 image", ("Tools", "Time", "Of ovship's", "Peak memory"), rows)
 

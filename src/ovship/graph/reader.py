@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from xml.etree import ElementTree
+
+from lxml import etree
 
 from ovship.errors import InputError
 from ovship.graph.storage import BITS
@@ -27,16 +28,21 @@ class IrFacts:
     """Heads and head size of each key or value state."""
 
 
+def parse_xml(path: Path) -> etree._Element:
+    """A model's graph has some 50,000 elements, and lxml reads them several times faster than the standard library."""
+    return etree.fromstring(path.read_bytes(), etree.XMLParser(resolve_entities=False, remove_comments=True))
+
+
 def read_ir(xml_path: Path) -> IrFacts:
     try:
-        return _facts(ElementTree.parse(xml_path).getroot())
+        return _facts(parse_xml(xml_path))
     except FileNotFoundError:
         raise InputError(f"{xml_path} is missing") from None
-    except (ElementTree.ParseError, ValueError, KeyError) as error:
+    except (etree.XMLSyntaxError, ValueError, KeyError) as error:
         raise InputError(f"{xml_path} is not valid OpenVINO IR: {error}") from None
 
 
-def _facts(net: ElementTree.Element) -> IrFacts:
+def _facts(net: etree._Element) -> IrFacts:
     if net.find("layers/layer") is None:
         raise ValueError("it has no layers")
     versions = {layer.get("version", "") for layer in net.iter("layer")}
@@ -50,7 +56,7 @@ def _facts(net: ElementTree.Element) -> IrFacts:
     four_bit = [kind for kind in ("u4", "i4") if elements[kind]]
     commonest = four_bit[0] if four_bit else max(elements, key=elements.__getitem__, default="f32")
     return IrFacts(
-        rt_info={entry.get("name", entry.tag): entry.get("value", "") for entry in net.iterfind("rt_info/*")},
+        rt_info={entry.get("name", str(entry.tag)): entry.get("value", "") for entry in net.iterfind("rt_info/*")},
         newest_opset=max((int(name[5:]) for name in versions if name.startswith("opset")), default=1),
         bin_bytes_needed=max((int(data["offset"]) + int(data["size"]) for data in constants), default=0),
         weight_format=_FORMATS.get(commonest, commonest),

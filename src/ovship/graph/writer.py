@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from xml.etree import ElementTree
 
 import openvino
+from lxml import etree
 
 from ovship.graph.model import DECOMPRESS_SUFFIX
+from ovship.graph.reader import parse_xml
 from ovship.graph.storage import StoredWeight, part_places
 
 _GENERATED_NAME = re.compile(r"[A-Za-z]+_\d+")
@@ -19,24 +20,22 @@ def write_graph(model: openvino.Model, stored: Sequence[StoredWeight], xml_path:
     openvino.save_model(model, xml_path, compress_to_fp16=False)
     places = part_places(stored)
     weights_size = sum(weight.size for weight in stored)
-    tree = ElementTree.parse(xml_path)
+    tree = parse_xml(xml_path)
     for layer in tree.iterfind("layers/layer"):
         name, data = layer.attrib["name"], layer.find("data")
         if data is not None and name in places:
             offset, part = places[name]
             layer.set("type", "Const")
-            data.attrib.update(offset=str(offset), size=str(part.size))
+            data.attrib.update({"offset": str(offset), "size": str(part.size)})
             for port in layer.iterfind("output/port"):
                 port.attrib.pop("names", None)
         elif data is not None and layer.get("type") == "Const":
             data.set("offset", str(weights_size + int(data.attrib["offset"])))
         if name.endswith(DECOMPRESS_SUFFIX):
             # Without this mark the runtime would expand the weight to f32 when it loads.
-            ElementTree.SubElement(
-                ElementTree.SubElement(layer, "rt_info"), "attribute", name="decompression", version="0"
-            )
+            etree.SubElement(etree.SubElement(layer, "rt_info"), "attribute", name="decompression", version="0")
         elif _GENERATED_NAME.fullmatch(name):
             # OpenVINO numbers nodes by how many the process has made so far.
             layer.set("name", f"{layer.get('type')}_{layer.get('id')}")
-    tree.write(xml_path, encoding="utf-8", xml_declaration=True)
+    xml_path.write_bytes(etree.tostring(tree, encoding="utf-8", xml_declaration=True))
     return bin_path.read_bytes()

@@ -76,6 +76,7 @@ def test_the_result_does_not_depend_on_how_the_text_is_split(pieces, form, is_th
         ("<tool_call><function=<parameter=</parameter></tool_call>", "qwen3coder"),
         ("<|start_header_id|>ipython<|end_header_id|>", "llama3"),
         ("[AVAILABLE_TOOLS][TOOL_CALLS]", "mistral"),
+        ("respond only with <|tool_call|> followed by", "granite"),
         ("<|im_start|>", None),
     ],
 )

@@ -52,9 +52,11 @@ def test_the_cost_of_the_attention_cap_is_measured(tmp_path):
         export(checkpoint, tmp_path, max_kl=cost / 10)
 
 
-def test_experts_are_refused_for_a_release_that_cannot_run_them(tmp_path):
+def test_a_family_is_refused_for_a_release_that_cannot_run_it(tmp_path):
     with pytest.raises(api.InputError, match="mixture of experts, which needs"):
         export(make_checkpoint(tmp_path / "source", "mixtral"), tmp_path, target="ovms-2024.4")
+    with pytest.raises(api.InputError, match=r"norms its queries and keys, which needs ovms-2024\.5"):
+        export(make_checkpoint(tmp_path / "qwen3", "qwen3"), tmp_path, target="ovms-2024.4")
 
 
 def test_a_draft_must_share_the_vocabulary(tiny, tmp_path):

@@ -17,6 +17,7 @@ from ovship.verify import generation
 from support.checkpoints import SMOL, edit_json
 from support.commands import ovship, ovship_json, refusal, wait_until
 from support.peers import peer_program
+from support.served import scripted_checkpoint
 
 
 def swap(path, old, new):
@@ -73,6 +74,19 @@ def test_a_check_finds_its_damage(check, message, damage, repository):
     assert message in failures(api.verify(repository))[check]
 
 
+@pytest.mark.parametrize(("opening", "status"), [("", "warning"), ("<think>", "passed")])
+def test_a_long_reply_is_a_warning_unless_it_is_reasoning(opening, status, tmp_path):
+    source = scripted_checkpoint(tmp_path / "source")
+    # The script goes on for ever from the prompt's last token, which is then made the opening of a thought.
+    (source / "chat_template.jinja").write_text("{{ messages[0].content }}" + (opening or "@forever"))
+    if opening:
+        swap(source / "tokenizer.json", "<think>", "<other>")
+        swap(source / "tokenizer.json", "@forever", opening)
+    checks = api.export(source, tmp_path / "out").report.checks
+    (check,) = (check for check in checks if check.name == "generation")
+    assert (check.status, "64 tokens" in check.detail) == (status, True)
+
+
 def test_a_whole_export_passes_in_a_table(smol_repository):
     rows = ovship("verify", smol_repository).stdout.splitlines()[1:]
     assert len(rows) >= 8
@@ -117,7 +131,8 @@ def repair_as_suggested(folder, work):
 
 
 def test_an_export_for_a_newer_server_is_explained_and_repaired(tiny_repository, tmp_path):
-    repair_as_suggested(tiny_repository / "tiny", tmp_path)
+    repair_as_suggested(shutil.copytree(tiny_repository / "tiny", tmp_path / "another name"), tmp_path)
+    assert (tmp_path / "repaired" / "tiny").is_dir(), "clients still ask for it by its own name"
 
 
 @pytest.mark.slow

@@ -96,7 +96,7 @@ def describe(model: ServedModel, placement: Placement) -> str:
 
 
 def load_engine(model: ServedModel, placement: Placement) -> jobs.Engine:
-    require_runnable_tokenizer(model.folder, INSTALLED)
+    require_runnable_tokenizer(model.folder, model.name, INSTALLED)
     module, _, name = TASKS[model.graph.calculator].engine.partition(".")
     engine = getattr(importlib.import_module(f"ovship.engine.{module}"), name)
     try:

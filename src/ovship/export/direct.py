@@ -28,6 +28,7 @@ from ovship.progress import human_bytes
 from ovship.quantize import samples
 from ovship.quantize.recipe import Recipe
 from ovship.sizing.model import Footprint, footprint_of
+from ovship.targets.features import QK_NORMS
 from ovship.tokenizer.convert import Conversion
 
 if TYPE_CHECKING:
@@ -64,6 +65,8 @@ class DirectRoute(Route):
         if adapter:
             adapter.require_plain_lora()
         self._exact = describe(task.config, source.label, task.direct_output)
+        if self._exact.qk_norm and not task.release.has(QK_NORMS):
+            raise InputError(f"{source.label} norms its queries and keys, which needs {QK_NORMS}")
         self._spec, self.omitted = _as_written(self._exact, options.max_context)
         self.weight_files = shard_names(source)
         self.source_bytes = sum(map(source.size, self.weight_files))

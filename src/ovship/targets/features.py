@@ -68,6 +68,8 @@ CONTEXT_LIMIT = Span("2025.1")
 # Earlier runtimes ignore a sliding window in continuous batching, or decode wrongly past it.
 SLIDING_WINDOWS = Span("2026.0")
 EXPERTS = Span("2025.4")
+# Continuous batching crashes on them before that.
+QK_NORMS = Span("2024.5")
 GROWING_CACHE = Span("2025.4")
 NPU_DEVICE = Span("2025.1")
 GRAPHS_IN_MODEL_LIST = Span("2025.1")

@@ -15,16 +15,18 @@ def converter_line(folder: Path) -> Version | None:
     return max((parse_version(version)[:2] for version in named if version), default=None)
 
 
-def repair_hint(folder: Path, release: Release) -> str:
-    command = f"ovship export {shlex.quote(str(folder))} --target {release.name} -o repaired"
+def repair_hint(folder: Path, name: str, release: Release) -> str:
+    """Clients know the model by its name, so the repaired one keeps it."""
+    named = [] if name == folder.name else [f"--name={name}"]
+    command = shlex.join(["ovship", "export", str(folder), *named, "--target", release.name, "-o", "repaired"])
     return f"Keep the weights, and rebuild the tokenizer and graph: {command}"
 
 
-def require_runnable_tokenizer(folder: Path, release: Release) -> None:
+def require_runnable_tokenizer(folder: Path, name: str, release: Release) -> None:
     line = converter_line(folder)
     if line and line > release.version[:2]:
         raise OvshipError(
             f"the tokenizer was converted by OpenVINO Tokenizers {'.'.join(map(str, line))}, a newer release "
             f"than the {release.openvino} runtime of {release.name}, which may refuse it or crash",
-            hint=repair_hint(folder, release),
+            hint=repair_hint(folder, name, release),
         )

@@ -111,9 +111,9 @@ def require_known_ops(xml_path: Path, release: Release) -> None:
         )
 
 
-def check_versions(folder: Path, release: Release) -> Outcome:
+def check_versions(folder: Path, name: str, release: Release) -> Outcome:
     for part in sorted({path.parent for path in _every_ir(folder)}):
-        require_runnable_tokenizer(part, release)
+        require_runnable_tokenizer(part, name, release)
     for path in _every_ir(folder):
         require_known_ops(path, release)
     line = converter_line(folder)

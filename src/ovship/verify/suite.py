@@ -56,14 +56,14 @@ def check_model(
         return [CheckResult(name="graph", status="failed", detail=error.message, hint=error.hint)], None
     if model is None:
         return [CheckResult(name="graph", status="skipped", detail="a plain model, with no graph")], None
-    repair = repair_hint(model.folder, release)
+    repair = repair_hint(model.folder, model.name, release)
     graph = run_check("graph", lambda: static.check_graph(model.graph, release), repair)
     paths = run_check("paths", lambda: static.check_paths(model, entry.folder))
     results = [graph, paths] if entry.graph_path else [paths]
     if paths.status == "failed":
         return results, None
     # First, because a mismatched release is the cause of what the other checks then find.
-    results.insert(0, run_check("versions", lambda: static.check_versions(model.folder, release)))
+    results.insert(0, run_check("versions", lambda: static.check_versions(model.folder, model.name, release)))
     python_for(release)  # failing to install the runtime says nothing about the model
     checks, quality = _runtime_checks(model, entry.folder, runtime, trust_remote_code), None
     if comparison and static.is_plain_language_model(model):

@@ -13,6 +13,7 @@ import tempfile
 
 import oras.client
 import pytest
+from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -119,12 +120,11 @@ def test_an_archive_is_both_dockers_and_ocis_and_replaces_only_an_archive(store,
 def test_what_a_killed_save_left_is_cleared_by_the_next(store, tmp_path):
     api.pack(small_model(tmp_path / "source"), "m:1", api.ImageOptions(base="host"), store=store)
     (folder := tmp_path / "out").mkdir()
-    with subprocess.Popen(["true"]) as ended:
-        pass
-    left, in_use = (folder / f".ovship-{pid}.tar" for pid in (ended.pid, os.getppid()))
-    left.touch(), in_use.touch()
-    images.save("m:1", folder / "m.tar", store=store)
-    assert set(folder.iterdir()) == {folder / "m.tar", in_use}
+    for name in ("left.tar", "left.lock", "in-use.tar"):
+        (folder / f".ovship-{name}").touch()
+    with FileLock(folder / ".ovship-in-use.lock"):
+        ovship("save", "m:1", "-o", folder / "m.tar", "--layout", store.layout)
+        assert {path.name for path in folder.iterdir()} == {"m.tar", ".ovship-in-use.tar", ".ovship-in-use.lock"}
 
 
 def test_a_modelpack_has_a_layer_for_each_file(registry, store, tiny_repository, tmp_path):

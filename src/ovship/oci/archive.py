@@ -1,13 +1,14 @@
 """An image as one tar file that `docker load`, `podman load` and skopeo read."""
 
 import json
-import os
 import tarfile
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
+from filelock import FileLock, Timeout
 
 from ovship import progress
 from ovship.errors import InputError
@@ -35,12 +36,20 @@ def require_archive_path(path: Path) -> None:
     )
 
 
-def _remove_leftovers(folder: Path) -> None:
-    """Of runs that were killed."""
-    for path in folder.glob(f"{WORK_FOLDER}-*.tar"):
-        owner = path.stem.rpartition("-")[2]
-        if owner.isdecimal() and not psutil.pid_exists(int(owner)):
-            path.unlink(missing_ok=True)
+@contextmanager
+def _partial_beside(path: Path) -> Iterator[Path]:
+    """Its lock tells it from what a killed run left, even where runs in several containers share the folder."""
+    for other in path.parent.glob(f"{WORK_FOLDER}-*.tar"):
+        with suppress(Timeout, OSError), FileLock(other.with_suffix(".lock"), timeout=0):
+            other.unlink()
+            other.with_suffix(".lock").unlink()
+    partial = path.with_name(f"{WORK_FOLDER}-{uuid.uuid4().hex}.tar")
+    try:
+        with FileLock(partial.with_suffix(".lock")):
+            yield partial
+    finally:
+        partial.unlink(missing_ok=True)
+        partial.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def _name(blob: Descriptor) -> str:
@@ -76,11 +85,7 @@ def write_archive(layout: Layout, top: Descriptor, reference: Reference, path: P
     size = tar_size(members)
     require_disk({path: size})
     path.parent.mkdir(parents=True, exist_ok=True)
-    _remove_leftovers(path.parent)
-    partial = path.with_name(f"{WORK_FOLDER}-{os.getpid()}.tar")
-    try:
+    with _partial_beside(path) as partial:
         with disk_full_explained(path), progress.task(f"Writing {path}", size) as advance, partial.open("wb") as file:
             file.writelines(progress.counted(tar_chunks(members), advance))
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

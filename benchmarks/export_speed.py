@@ -8,7 +8,7 @@ from pathlib import Path
 
 from exports import generation_ratio, optimum, ours, weights_bytes
 from generated import config_of, write_checkpoint
-from measure import MODELS, OVSHIP, checkpoint, machine, median_of, megabytes, table, timed
+from measure import MODELS, OVSHIP, PEER_BIN, checkpoint, machine, median_of, megabytes, table, timed
 
 INT4 = ("--weight-format", "int4")
 SIZES = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_attention_heads": 16}
@@ -89,6 +89,15 @@ def small_things(work: Path) -> None:
     table("Small jobs", ["Job", "Time"], [[label, f"{median_of(3, job).seconds:.2f} s"] for label, job in jobs.items()])
 
 
+def optimum_route(work: Path) -> None:
+    rows = []
+    for size in ("135M", "1.7B"):
+        source = checkpoint(MODELS[size])
+        mine = ours(source, work / "ours", "--route", "optimum", "--no-verify", program=[PEER_BIN / "ovship"])
+        rows.append([size, *compared(mine, optimum(source, work / "theirs", "--weight-format", "int8"))])
+    table("The optimum route at int8, with `--no-verify`", ["Model", *HEADER], rows)
+
+
 def families(work: Path, names=(*FAMILIES, *REAL, *ENCODERS)) -> None:
     rows = []
     for name in names:
@@ -120,7 +129,7 @@ def encoder_ratio(work: Path) -> float:
 
 
 if __name__ == "__main__":
-    parts = {"main": main_job, "growth": growth, "small": small_things, "families": families}
+    parts = {"main": main_job, "growth": growth, "small": small_things, "route": optimum_route, "families": families}
     print(machine())
     for part in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:

@@ -18,12 +18,12 @@ def _fresh(folder: Path) -> None:
     os.sync()  # the last run's writes must not be charged to this one
 
 
-def ours(source: object, folder: Path, *options: object) -> Run:
+def ours(source: object, folder: Path, *options: object, program: list = OVSHIP) -> Run:
     """The model is then in `folder / "model"`."""
     _fresh(folder)
     # A first export of a folder reads its files to name their revision, and later ones remember that.
     shutil.rmtree(places.home() / "hashes", ignore_errors=True)
-    return timed(*OVSHIP, "export", source, "-o", folder, "--name", "model", *options)
+    return timed(*program, "export", source, "-o", folder, "--name", "model", *options)
 
 
 def optimum(source: object, folder: Path, *options: object, task: str = "text-generation-with-past") -> Run:

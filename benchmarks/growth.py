@@ -112,6 +112,7 @@ def models(work: Path, count: int) -> Iterator[Job]:
     entries = [{"config": {"name": name, "base_path": name}} for name in names]
     (out / "config.json").write_text(json.dumps({"model_config_list": entries}))
     yield export(source, out)
+    yield Job("`verify`", ("verify", out), partial(api.verify, out))
     yield pack(out, "m")
     yield Job("`manifests`", ("manifests", "m"), partial(api.manifests, "m"))
     listed = [{"name": name, "source": str(source), "tags": f"{name}:1"} for name in names]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ovship.engine import jobs
+from ovship.engine.devices import with_few_kernels
 from ovship.engine.placement import Placement
 from ovship.errors import InputError, OvshipError, root_cause
 from ovship.repository.models import ServedModel, find_entries, holds_models, open_entry
@@ -97,6 +98,7 @@ def describe(model: ServedModel, placement: Placement) -> str:
 
 def load_engine(model: ServedModel, placement: Placement) -> jobs.Engine:
     require_runnable_tokenizer(model.folder, model.name, INSTALLED)
+    placement = replace(placement, settings=with_few_kernels(placement.settings, placement.device))
     module, _, name = TASKS[model.graph.calculator].engine.partition(".")
     engine = getattr(importlib.import_module(f"ovship.engine.{module}"), name)
     try:

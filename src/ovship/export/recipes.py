@@ -10,13 +10,14 @@ from ovship.graph.spec import Transformer
 from ovship.graph.storage import StoredWeight
 from ovship.quantize.recipe import WHOLE_ROW, Recipe, fit_group_size, with_wide_values
 from ovship.report import RecipeRecord
+from ovship.sizing.model import TEXT_GENERATION
 from ovship.sizing.quantities import parse_memory
 
 FORMATS = ("fp16", "int8", "int4")
 
 
 def _on_npu(options: ExportOptions, task: str) -> bool:
-    return options.for_npu and task == "text_generation"
+    return options.for_npu and task == TEXT_GENERATION
 
 
 def usable_formats(options: ExportOptions, task: str) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ def scaled(x: Node, factor: float) -> Node:
 
 
 def silu(x: Node) -> Node:
-    """`ops.swish` adds a second input, and the plugins' patterns for experts and gated MLPs match only one."""
+    """`ops.swish` adds a second input, and the plugins' pattern for experts matches only one."""
     return NodeFactory("opset4").create("Swish", [x.output(0)])
 
 

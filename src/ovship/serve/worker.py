@@ -13,10 +13,9 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from ovship.engine.devices import with_few_kernels
 from ovship.engine.jobs import Accepted, Activity, Done, Engine, Event, Job, TokenizeJob
 from ovship.engine.loading import load_engine
 from ovship.engine.placement import Placement
@@ -108,8 +107,7 @@ def work(link: socket.socket, model: ServedModel, placement: Placement) -> None:
     link.setblocking(True)
     with suppress(ConnectionError):  # the server has ended
         try:
-            settings = with_few_kernels(placement.settings, placement.device)
-            engine = load_engine(model, replace(placement, settings=settings))
+            engine = load_engine(model, placement)
             link.sendall(frame(Pulse([], Activity(), is_busy=False, has_moved=True)))
             _run(link, engine)
         except OvshipError as error:

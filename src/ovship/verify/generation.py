@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ovship import progress
+from ovship.engine.parsing import THINK
 from ovship.errors import OvshipError
 from ovship.progress import human_bytes
 from ovship.repository.graph_file import Graph
@@ -17,7 +18,6 @@ from ovship.verify.tokenizer import Reference
 _REPLY_TOKENS = 64
 _CONTINUATION_TOKENS = 8
 # Room for the question and its answer, in blocks of 32 tokens. The graph's own cache may be gigabytes.
-_THINK = "<think>"
 _CACHE_BLOCKS = 32
 # Each so many bytes of weights earn the load and the reply one more timeout.
 _BYTES_PER_TIMEOUT = 3e9
@@ -85,7 +85,7 @@ def check_generation(folder: Path, graph: Graph, runtime: Runtime, reference: Re
     # Text-only runtimes give a count that is a few tokens off.
     if len(reply["ids"]) < _REPLY_TOKENS - _CONTINUATION_TOKENS or reply["ids"][-1] in stop_ids:
         return Outcome("it answers in continuous batching on the CPU, and stops by itself")
-    if question.rstrip().endswith(_THINK) or reply["text"].lstrip().startswith(_THINK):
+    if question.rstrip().endswith(THINK) or reply["text"].lstrip().startswith(THINK):
         return Outcome(f"it reasons in continuous batching on the CPU, and was stopped after {_REPLY_TOKENS} tokens")
     # Base models do this too, so it cannot be a failure.
     return Outcome(f"it generates, but did not finish a short answer within {_REPLY_TOKENS} tokens", "warning")
